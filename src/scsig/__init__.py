@@ -1,0 +1,5 @@
+"""Multi-study cell-type references, markers and bulk deconvolution for scanpy."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

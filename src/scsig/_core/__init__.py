@@ -1,0 +1,1 @@
+"""What the public calls share: containers, checks, gene matching and storage."""

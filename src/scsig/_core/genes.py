@@ -1,0 +1,69 @@
+"""Match genes between two data sets by name."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._arrays import Ints
+from .messages import listing, warn
+
+_ENSEMBL_VERSION = r"^(ENS[A-Z]*\d{6,})\.\d+$"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_DATE = (
+    rf"(?i:\d{{1,2}}[-/ ]{_MONTH}(?:[-/ ]\d+)?|{_MONTH}[-/ ]\d{{2}}|\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}(?: [\d:]+)?)"
+)
+# Different species or kinds of identifier still share a few names by chance.
+_LEAST_OVERLAP = 0.1
+
+
+@dataclass(frozen=True)
+class GeneMatch:
+    """Positions of the shared genes on each side, sorted by name so that neither side's order matters."""
+
+    data: Ints
+    reference: Ints
+
+
+def plain_names(genes: pd.Index) -> pd.Index:
+    """Strip surrounding space and Ensembl version suffixes; a missing name becomes empty."""
+    text = genes.astype(object).fillna("").astype(str).str.strip()
+    return text.str.replace(_ENSEMBL_VERSION, r"\1", regex=True)
+
+
+def warn_of_dates(names: pd.Index, owner: str) -> None:
+    """Report symbols that a spreadsheet turned into dates."""
+    if len(dates := names[names.str.fullmatch(_DATE)]):
+        warn(f"A spreadsheet seems to have turned gene symbols of {owner} into dates: {listing(dates, 30)}.")
+
+
+def match_genes(adata: AnnData, reference_genes: pd.Index) -> GeneMatch:
+    """Find the genes that ``adata`` shares with a reference. Empty and repeated names are left out and reported."""
+    ours, theirs = _positions(adata.var_names, "the data"), _positions(reference_genes, "the reference")
+    shared = ours.index.intersection(theirs.index).sort_values()
+    needed = max(2, _LEAST_OVERLAP * min(len(ours), len(theirs)))
+    if len(shared) >= needed:
+        return GeneMatch(ours[shared].to_numpy(), theirs[shared].to_numpy())
+    if plain_names(adata.obs_names).isin(theirs.index).sum() >= max(2, _LEAST_OVERLAP * min(adata.n_obs, len(theirs))):
+        raise ValueError(
+            f"The sample names look like genes ({listing(adata.obs_names, 3)}), so the table is transposed. "
+            "scsig needs samples × genes: pass `adata.T`."
+        )
+    raise ValueError(
+        f"Only {len(shared)} genes are shared between the data ({len(ours):,} genes: {listing(ours.index[:4])}) and "
+        f"the reference ({len(theirs):,} genes: {listing(theirs.index[:4])}). Both need the same species and kind of "
+        "identifier: map one side with `scsig.pp.harmonize_genes`."
+    )
+
+
+def _positions(genes: pd.Index, owner: str) -> pd.Series:
+    names = plain_names(genes)
+    warn_of_dates(names, owner)
+    ambiguous = names.duplicated(keep=False) | (names == "")
+    if ambiguous.any():
+        warn(
+            f"{ambiguous.sum():,} genes of {owner} have an empty or repeated name and are left out: "
+            f"{listing(names[ambiguous].unique())}. `scsig.pp.harmonize_genes` sums repeated genes."
+        )
+    return pd.Series(np.flatnonzero(~ambiguous), index=names[~ambiguous])

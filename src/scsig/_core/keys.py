@@ -1,0 +1,58 @@
+"""Every key that scsig stores results under, and the version of their format."""
+
+import re
+from urllib.parse import unquote
+
+import pandas as pd
+
+FORMAT_VERSION = 1
+
+# Records in uns. For tl calls this is the default `key_added`, and the prefix of the call's other slots.
+PSEUDOBULK = "pseudobulk"
+MULTILEVEL = "multilevel"
+ADJUSTED = "adjusted"
+RANK_MARKERS = "rank_markers"
+BLADE = "blade"
+ANNOTATION = "scsig"
+DISTRIBUTIONS = "distributions"
+CONVOLUTION = "convolution"
+SIZE_FACTORS = "size_factors"
+GENE_REPORT = "harmonize_genes"
+
+# Slots with names of their own.
+CELL_TYPE = "cell_type"  # obs
+STUDY = "study"  # obs
+N_CELLS = "n_cells"  # obs
+TMM_FACTOR = "tmm_factor"  # obs
+SIZE_FACTOR = "size_factor"  # obs
+MEASURED = "measured"  # varm, genes × studies
+STUDY_EFFECT = "study_effect"  # layers
+SECOND_FOLD_CHANGE = "second_fold_change"  # varm
+
+# HDF5 and zarr read slashes as paths, and reserve names that start with a dot or underscore.
+_UNSAFE = re.compile(r"[%/\\\x00-\x1f]|^[._]|^z(?=arr\.json$)")
+
+
+def slot(key: str, part: str) -> str:
+    """Name one part of the result ``key``: ``slot("blade", "fractions")`` is ``"blade_fractions"``."""
+    return f"{key}_{escape(part)}"
+
+
+def own_slot(name: str, key: str, default_key: str) -> str:
+    """Name a slot that goes without a prefix under the default key only, so that two results never share it."""
+    return name if key == default_key else slot(key, name)
+
+
+def escape(label: str) -> str:
+    """Percent-encode what a file cannot hold in a key. Distinct labels stay distinct."""
+    return _UNSAFE.sub(lambda match: f"%{ord(match.group()):02X}", label)
+
+
+def escape_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """Make labels used as column names safe to save."""
+    return table.set_axis([escape(str(label)) for label in table.columns], axis="columns")
+
+
+def unescape_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a copy of a stored table under its true labels."""
+    return table.set_axis([unquote(name) for name in table.columns], axis="columns").copy()

@@ -1,0 +1,87 @@
+"""Check that expression is on the scale that a model needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .source import Source, to_dense
+
+if TYPE_CHECKING:
+    from .._arrays import Floats
+
+# log2 of a billion: no logarithm of expression is larger.
+_LARGEST_LOG = 30.0
+_ROWS_TO_GLANCE_AT = 200
+
+
+@dataclass(frozen=True)
+class ValueRange:
+    """What a scale check needs to know of a matrix, NaN aside."""
+
+    minimum: float
+    maximum: float
+    whole_numbers: bool
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> ValueRange:
+        """Summarise a dense array."""
+        fractional = any(np.any(np.abs(row - np.rint(row)) > 0) for row in np.atleast_2d(values))
+        minimum, maximum = (float(extreme.reduce(values, axis=None, initial=0)) for extreme in (np.fmin, np.fmax))
+        return cls(minimum, maximum, not fractional)
+
+    def why_not_counts(self) -> str | None:
+        """Say what rules out counts, if anything does. Estimated counts need not be whole."""
+        if np.isinf([self.minimum, self.maximum]).any():
+            return "holds infinite values"
+        if self.minimum < 0:
+            return f"holds negative values (down to {self.minimum:.3g}), so it looks scaled or log-transformed"
+        if not self.whole_numbers and self.maximum <= _LARGEST_LOG:
+            return f"holds fractional values no larger than {self.maximum:.3g}, so it looks log-normalised"
+        return None
+
+
+def require_counts(seen: ValueRange, source: Source, layer: str | None) -> None:
+    """Refuse values that are not counts, and name a layer that looks like counts."""
+    if reason := seen.why_not_counts():
+        raise ValueError(f"Counts are needed, but {_place(layer)} {reason}. {_way_out(source, layer, 'raw counts')}")
+
+
+def require_linear(values: Floats, expected: Floats, source: Source, layer: str | None) -> None:
+    """Refuse samples × genes ``values`` that are not linear expression, in whatever unit.
+
+    Small values may just have a small unit. They are logarithms only if their top genes also stand out far less
+    than those of the ``expected`` profile, which is linear.
+    """
+    seen = ValueRange.of(values)
+    reason = seen.why_not_counts()
+    if reason and seen.minimum >= 0 and np.isfinite(seen.maximum):
+        profile = np.nan_to_num(values).mean(axis=0)
+        both = (profile > 0) & (expected > 0)
+        flattened = both.any() and _dynamic_range(profile[both]) < 0.5 * _dynamic_range(expected[both])
+        reason = f"{reason}, like log2(TPM + 1)" if flattened else None
+    if reason:
+        raise ValueError(
+            f"Linear expression is needed, but {_place(layer)} {reason}. {_way_out(source, layer, 'counts, CPM or TPM')}"
+        )
+
+
+def _dynamic_range(profile: Floats) -> float:
+    return float(np.log(np.quantile(profile, 0.99) / np.median(profile)))
+
+
+def _place(layer: str | None) -> str:
+    return "X" if layer is None else f"layers[{layer!r}]"
+
+
+def _way_out(source: Source, layer: str | None, wanted: str) -> str:
+    others = [name for name in [*source.layer_names(), None] if name != layer]
+    for other in others:
+        if other is None and source.adata.X is None:
+            continue
+        seen = ValueRange.of(to_dense(source.matrix(other)[:_ROWS_TO_GLANCE_AT]))
+        if seen.whole_numbers and seen.why_not_counts() is None:
+            return f"{_place(other)} looks like counts: pass `layer={other!r}`."
+    return f"Pass {wanted}, in X or through `layer`."

@@ -1,0 +1,1 @@
+"""The BLADE model and the linear baselines on plain arrays."""

@@ -1,0 +1,1 @@
+"""The cellsig model on plain arrays."""

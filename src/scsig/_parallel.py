@@ -1,0 +1,72 @@
+"""Compiled kernels, and the threads that run them.
+
+Kernels are serial and release the GIL; Python threads run them over blocks of fixed size. Unlike numba's
+own thread pools this is safe under ``fork`` and concurrent calls, can be interrupted between blocks, and gives
+the same result on any number of threads.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+import numba
+from tqdm import tqdm
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Outcome = TypeVar("Outcome")
+
+# Every fast-math flag but those that assume away NaN and infinity: NaN means "not measured".
+_KERNEL_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"afn", "arcp", "contract", "nsz", "reassoc"},
+}
+_SECONDS_BEFORE_PROGRESS_BAR = 2.0
+
+
+def kernel(function: Function) -> Function:
+    """Compile ``function`` on first use and keep the machine code for later processes."""
+    try:
+        return cast("Function", numba.njit(cache=True, **_KERNEL_OPTIONS)(function))
+    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
+        return cast("Function", numba.njit(**_KERNEL_OPTIONS)(function))
+
+
+def thread_count() -> int:
+    """Return the count set by ``numba.set_num_threads`` or ``NUMBA_NUM_THREADS``, by default all cores."""
+    try:
+        numba.threading_layer()
+    except ValueError:  # Asking numba now would start its pool, which may not survive a fork.
+        return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    return int(numba.get_num_threads())
+
+
+def blocks(n_items: int, block_size: int) -> list[slice]:
+    """Cut ``range(n_items)`` into consecutive slices."""
+    return [slice(start, min(start + block_size, n_items)) for start in range(0, n_items, block_size)]
+
+
+def progress(total: int, description: str | None) -> tqdm:
+    """Return a bar that appears only once a call has proved long, and never without a description."""
+    return tqdm(
+        total=total, desc=description, delay=_SECONDS_BEFORE_PROGRESS_BAR, leave=False, disable=description is None
+    )
+
+
+def map_blocks(
+    work: Callable[[slice], Outcome], n_items: int, block_size: int, *, description: str | None = None
+) -> list[Outcome]:
+    """Run ``work`` on each block of ``range(n_items)`` in threads, and return the outcomes in order."""
+    parts = blocks(n_items, block_size)
+    if len(parts) == 1:
+        return [work(parts[0])]
+    outcomes = []
+    pool = ThreadPoolExecutor(thread_count())
+    try:
+        with progress(n_items, description) as bar:
+            for part, outcome in zip(parts, pool.map(work, parts), strict=True):
+                outcomes.append(outcome)
+                bar.update(part.stop - part.start)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return outcomes

@@ -1,0 +1,5 @@
+"""Accessors: stored results as tables under their true labels."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

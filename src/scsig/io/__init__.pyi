@@ -1,0 +1,4 @@
+from ._cibersortx_export import write_cibersortx_mixture as write_cibersortx_mixture
+from ._cibersortx_export import write_cibersortx_reference as write_cibersortx_reference
+from ._cibersortx_export import write_cibersortx_signature as write_cibersortx_signature
+from ._counts import read_counts as read_counts

@@ -1,0 +1,5 @@
+"""Preprocessing: from cells and tables to a catalogue of samples."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,9 @@
+from ._adjust import adjust as adjust
+from ._annotate import annotate as annotate
+from ._blade import blade as blade
+from ._convolution import fit_convolution as fit_convolution
+from ._distributions import fit_distributions as fit_distributions
+from ._fit_multilevel import fit_multilevel as fit_multilevel
+from ._linear import deconvolve_linear as deconvolve_linear
+from ._rank_markers import rank_markers as rank_markers
+from ._signature import signature as signature

@@ -1,0 +1,69 @@
+import os
+from pathlib import Path
+
+import anndata as ad
+import matplotlib as mpl
+import pytest
+
+mpl.use("Agg")
+
+DATA = Path(os.environ.get("SCSIG_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.fixture(scope="session")
+def unavailable():
+    """Skip for want of an outside resource, or fail where SCSIG_REQUIRE lists it (as in `data,stan,browser`)."""
+
+    def report(resource, reason):
+        required = resource in os.environ.get("SCSIG_REQUIRE", "").split(",")
+        (pytest.fail if required else pytest.skip)(reason)
+
+    return report
+
+
+@pytest.fixture(scope="session")
+def data_dir(unavailable):
+    if not DATA.is_dir():
+        unavailable("data", f"the real data is not at {DATA}; set SCSIG_DATA")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def real(data_dir):
+    """Read a real data set, as in `real("cells/kang")`."""
+    return lambda name: ad.read_h5ad(data_dir / f"{name}.h5ad")
+
+
+@pytest.fixture(scope="session")
+def mudata(unavailable):
+    try:
+        import mudata
+    except ImportError as error:
+        unavailable("mudata", f"mudata does not import beside this anndata: {error}")
+    return mudata
+
+
+@pytest.fixture(params=["anndata", "mudata"])
+def contain(request):
+    """Run a test on both containers: `data, where = contain(adata)`, then `call(data, **where)`."""
+    if request.param == "anndata":
+        return lambda adata: (adata, {})
+    mudata = request.getfixturevalue("mudata")
+
+    def wrap(adata):
+        protein = ad.AnnData(obs=adata.obs[[]], var={"var_names": ["protein_1"]})
+        return mudata.MuData({"rna": adata, "protein": protein}), {"modality": "rna"}
+
+    return wrap
+
+
+@pytest.fixture(params=["h5ad", "zarr"])
+def reload(request, tmp_path):
+    """Save an AnnData and read it back, in each format."""
+
+    def round_trip(adata):
+        path = tmp_path / f"saved.{request.param}"
+        getattr(adata, f"write_{request.param}")(path)
+        return getattr(ad, f"read_{request.param}")(path)
+
+    return round_trip
