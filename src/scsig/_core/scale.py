@@ -63,9 +63,8 @@ def require_linear(values: Floats, expected: Floats, source: Source, layer: str 
         flattened = both.any() and _dynamic_range(profile[both]) < 0.5 * _dynamic_range(expected[both])
         reason = f"{reason}, like log2(TPM + 1)" if flattened else None
     if reason:
-        raise ValueError(
-            f"Linear expression is needed, but {_place(layer)} {reason}. {_way_out(source, layer, 'counts, CPM or TPM')}"
-        )
+        way_out = _way_out(source, layer, "counts, CPM or TPM")
+        raise ValueError(f"Linear expression is needed, but {_place(layer)} {reason}. {way_out}")
 
 
 def _dynamic_range(profile: Floats) -> float:
