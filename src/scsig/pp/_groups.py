@@ -1,0 +1,78 @@
+"""Sort cells into groups by their labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from .._arrays import Ints
+from .._core.messages import listing, warn
+
+_CELLS_TO_GLANCE_AT = 2_000
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The observed combinations of labels, in the order of their categories."""
+
+    of_cell: Ints  # cells; -1 where a label is missing
+    labels: pd.DataFrame  # groups × label columns
+    member: Ints  # groups; one cell of each
+
+    def __len__(self) -> int:
+        return len(self.member)
+
+    def sum(self, values: np.ndarray | None = None) -> np.ndarray:
+        """Sum a value per cell within each group, or count the cells."""
+        return np.bincount(self.of_cell + 1, values, minlength=len(self) + 1)[1:]
+
+    def share_one_value(self, column: pd.Series) -> bool:
+        """Tell whether ``column`` is constant within every group."""
+        values = column.array.codes if isinstance(column.dtype, pd.CategoricalDtype) else column.array
+        if isinstance(values, pd.arrays.NumpyExtensionArray):
+            values = np.asarray(values)
+        # Most columns that vary give themselves away in the first cells.
+        for group in (self.of_cell[:_CELLS_TO_GLANCE_AT], self.of_cell):
+            own, typical = values[: len(group)], values[self.member].take(group)
+            differs = own != typical
+            if not isinstance(differs, np.ndarray):
+                differs = differs.to_numpy(dtype=bool, na_value=True)
+            suspects = np.flatnonzero(differs & (group >= 0))
+            if not (pd.isna(own[suspects]) & pd.isna(typical[suspects])).all():
+                return False
+        return True
+
+
+def as_labels(column: pd.Series) -> pd.Categorical:
+    """Return a column as categories that can be saved. Blank text is a missing label."""
+    labels = pd.Categorical(column)
+    if labels.categories.inferred_type.startswith("mixed"):
+        labels = pd.Categorical(column.astype(str).where(column.notna()))
+    blank = labels.categories[labels.categories.astype(str).str.strip() == ""]
+    return labels.remove_categories(blank) if len(blank) else labels
+
+
+def find_groups(columns: dict[str, pd.Series]) -> Groups:
+    """Group cells by all ``columns``, and warn of those left out for a missing label."""
+    labels = {key: as_labels(column) for key, column in columns.items()}
+    n_cells = len(next(iter(labels.values())))
+    of_cell, n_groups, unlabelled = np.zeros(n_cells, dtype=np.int64), 1, np.zeros(n_cells, dtype=bool)
+    for column in labels.values():
+        unlabelled |= column.codes < 0
+        of_cell, n_groups = of_cell * len(column.categories) + column.codes, n_groups * len(column.categories)
+        if n_groups > n_cells:  # Renumber, so that the codes of many columns never overflow.
+            observed, of_cell = np.unique(of_cell, return_inverse=True)
+            n_groups = len(observed)
+    if unlabelled.any():
+        incomplete = listing(key for key, column in labels.items() if column.isna().any())
+        if unlabelled.all():
+            raise ValueError(f"Every cell lacks a label in one of these obs columns: {incomplete}.")
+        warn(f"{unlabelled.sum():,} of {n_cells:,} cells lack a label in {incomplete} and are left out.")
+        of_cell[unlabelled] = -1
+    member = np.full(n_groups + 1, -1)
+    member[of_cell] = np.arange(n_cells)
+    observed = member[:-1] >= 0
+    renumbered = np.append(np.cumsum(observed) - 1, -1).astype(np.int32)
+    member = member[:-1][observed]
+    table = pd.DataFrame({key: column[member].remove_unused_categories() for key, column in labels.items()})
+    return Groups(renumbered[of_cell], table, member)
