@@ -90,9 +90,11 @@ def purify_variational(
 ) -> tuple[Floats, Floats]:
     """Return ν (samples × genes × types, single precision) and ω (genes × types) of any genes, given the fractions."""
     nu, omega = np.empty((len(log_bulk), *log_mean.shape), dtype=np.float32), np.empty(log_mean.shape)
+    whole = _problem(log_bulk, log_mean, log_sd, setting)
 
     def purify(genes: slice) -> None:
-        problem = _problem(log_bulk[:, genes], log_mean[genes], log_sd[genes], setting)
+        per_gene = (whole.log_mean[genes], whole.log_variance[genes], whole.bulk_variance[genes])
+        problem = Problem(whole.log_bulk[:, genes].copy(), *per_gene, setting)
         optimum = maximise(problem, _start(problem, dirichlet), tolerance=_TOLERANCE, hold_fractions=True)
         point = problem.view(optimum.vector)
         nu[:, genes], omega[genes] = point.nu, np.exp(point.log_omega)
@@ -110,12 +112,19 @@ def working_bytes(n_samples: int, n_genes: int, n_types: int, restarts: int) -> 
 def _problem(log_bulk: Floats, log_mean: Floats, log_sd: Floats, setting: Setting) -> Problem:
     log_bulk, log_mean, log_sd = (np.array(array, dtype=float, order="C") for array in (log_bulk, log_mean, log_sd))
     log_variance = np.maximum(log_sd, _LEAST_LOG_SD) ** 2
-    # The paper's noise follows a gene's variance between samples, which one sample lacks and few can put at zero.
-    # So the variance that the reference predicts for an even mixture counts as one more degree of freedom.
+    return Problem(log_bulk, log_mean, log_variance, _bulk_variance(log_bulk, log_mean, log_variance), setting)
+
+
+def _bulk_variance(log_bulk: Floats, log_mean: Floats, log_variance: Floats) -> Floats:
+    """Return each gene's variance between samples, of which the noise is a multiple."""
+    # One sample has no variance, so what the reference predicts for an even mixture adds a degree of freedom.
     predicted = np.sum(softmax(log_mean, axis=1) ** 2 * log_variance, axis=1)
     n_measured = np.maximum(np.isfinite(log_bulk).sum(axis=0), 1)
     squares = np.nansum((log_bulk - np.nansum(log_bulk, axis=0) / n_measured) ** 2, axis=0)
-    return Problem(log_bulk, log_mean, log_variance, (squares + predicted) / n_measured, setting)
+    variance = (squares + predicted) / n_measured
+    # Markers vary most because fractions do, not because they are noisy. Going halfway to the median gene raises
+    # the bound, and lessens the pull towards equal fractions.
+    return (variance + np.median(variance)) / 2
 
 
 def _bounds(problem: Problem, settings: Sequence[Setting]) -> Floats:

@@ -186,7 +186,7 @@ def _data_and_profile_terms(
             if math.isnan(log_bulk[i, j]):
                 continue
 
-            # Data term, from the mean E and the squared coefficient of variation A of Σ f x.
+            # Data term, from the log-normal that has the mean E and squared variation V / E² of Σ f x.
             spread = 1 / (totals[i] + 1)
             mean = square = 0.0
             for t in range(n_types):
@@ -195,10 +195,11 @@ def _data_and_profile_terms(
                 square += fractions[i, t] * mean_x[t] ** 2 * (growth[t] + (growth[t] - 1) * dirichlet[i, t])
             scale = spread / mean**2
             variation = square * scale - spread
-            residual = log_bulk[i, j] - math.log(mean) + variation / 2
-            bound -= noise_precision[j] * (variation + residual**2) / 2
+            log_scale_variance = math.log(1 + variation)
+            residual = log_bulk[i, j] - math.log(mean) + log_scale_variance / 2
+            bound -= noise_precision[j] * (log_scale_variance + residual**2) / 2
 
-            by_variation = -noise_precision[j] * (1 + residual) / 2
+            by_variation = -noise_precision[j] * (1 + residual) / (2 * (1 + variation))
             by_log_mean = noise_precision[j] * residual - 2 * by_variation * square * scale
             by_log_total = by_variation * spread * totals[i] * (spread - square * scale)
             for t in range(n_types):
