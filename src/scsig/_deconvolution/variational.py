@@ -22,7 +22,7 @@ PAPER_GRID = tuple(
 _SAMPLES_TO_CHOOSE_ON = 10
 _LEAST_LOG_SD = 0.01
 # In nats for each value of the bulk. Settings differ by far more than the error that the looser one leaves.
-_TOLERANCE, _TOLERANCE_TO_CHOOSE = 1e-6, 1e-4
+_TOLERANCE, _TOLERANCE_TO_CHOOSE = 1e-6, 1e-3
 _VALUES_IN_A_BLOCK = 30_000
 
 
@@ -93,8 +93,7 @@ def purify_variational(
     whole = _problem(log_bulk, log_mean, log_sd, setting)
 
     def purify(genes: slice) -> None:
-        per_gene = (whole.log_mean[genes], whole.log_variance[genes], whole.bulk_variance[genes])
-        problem = Problem(whole.log_bulk[:, genes].copy(), *per_gene, setting)
+        problem = whole.of_genes(genes)
         optimum = maximise(problem, _start(problem, dirichlet), tolerance=_TOLERANCE, hold_fractions=True)
         point = problem.view(optimum.vector)
         nu[:, genes], omega[genes] = point.nu, np.exp(point.log_omega)
@@ -112,7 +111,8 @@ def working_bytes(n_samples: int, n_genes: int, n_types: int, restarts: int) -> 
 def _problem(log_bulk: Floats, log_mean: Floats, log_sd: Floats, setting: Setting) -> Problem:
     log_bulk, log_mean, log_sd = (np.array(array, dtype=float, order="C") for array in (log_bulk, log_mean, log_sd))
     log_variance = np.maximum(log_sd, _LEAST_LOG_SD) ** 2
-    return Problem(log_bulk, log_mean, log_variance, _bulk_variance(log_bulk, log_mean, log_variance), setting)
+    bulk_variance = _bulk_variance(log_bulk, log_mean, log_variance)
+    return Problem(log_bulk, log_mean, log_variance, bulk_variance, float(bulk_variance.mean()), setting)
 
 
 def _bulk_variance(log_bulk: Floats, log_mean: Floats, log_variance: Floats) -> Floats:
@@ -121,10 +121,7 @@ def _bulk_variance(log_bulk: Floats, log_mean: Floats, log_variance: Floats) -> 
     predicted = np.sum(softmax(log_mean, axis=1) ** 2 * log_variance, axis=1)
     n_measured = np.maximum(np.isfinite(log_bulk).sum(axis=0), 1)
     squares = np.nansum((log_bulk - np.nansum(log_bulk, axis=0) / n_measured) ** 2, axis=0)
-    variance = (squares + predicted) / n_measured
-    # Markers vary most because fractions do, not because they are noisy. Going halfway to the median gene raises
-    # the bound, and lessens the pull towards equal fractions.
-    return (variance + np.median(variance)) / 2
+    return (squares + predicted) / n_measured
 
 
 def _bounds(problem: Problem, settings: Sequence[Setting]) -> Floats:

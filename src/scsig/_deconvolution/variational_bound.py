@@ -20,7 +20,7 @@ from .._parallel import kernel
 
 @dataclass(frozen=True)
 class Setting:
-    """The four hyperparameters of variational BLADE.
+    """The hyperparameters of variational BLADE.
 
     Attributes
     ----------
@@ -32,17 +32,23 @@ class Setting:
         How many samples the reference's means are worth.
     noise_scale
         The paper's s: the variance of the noise, as a multiple of the gene's variance in log bulk expression.
+    noise_pooling
+        How far that variance is moved towards the mean over genes, from 0 (as in the paper) to 1. Markers vary most
+        because fractions do, so without pooling the most telling genes are taken for the noisiest.
     """
 
     concentration: float
     alpha0: float
     kappa0: float
     noise_scale: float
+    noise_pooling: float = 0.8
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if not 0 < value < math.inf:
+        for name in ("concentration", "alpha0", "kappa0", "noise_scale"):
+            if not 0 < (value := getattr(self, name)) < math.inf:
                 raise ValueError(f"`{name}` of a setting must be a positive number, not {value!r}.")
+        if not 0 <= self.noise_pooling <= 1:
+            raise ValueError(f"`noise_pooling` of a setting must lie between 0 and 1, not {self.noise_pooling!r}.")
 
 
 class Parameters(NamedTuple):
@@ -67,12 +73,19 @@ class Problem:
     log_mean: Floats  # G × T, μ0
     log_variance: Floats  # G × T, β0 / α0
     bulk_variance: Floats  # G
+    mean_bulk_variance: float
     setting: Setting
+
+    def of_genes(self, genes: slice) -> Problem:
+        """Return the part of the problem that concerns ``genes``."""
+        per_gene = (self.log_mean[genes], self.log_variance[genes], self.bulk_variance[genes])
+        return Problem(self.log_bulk[:, genes].copy(), *per_gene, self.mean_bulk_variance, self.setting)
 
     @cached_property
     def noise_precision(self) -> Floats:
         """Return the paper's γ for each gene."""
-        return 1 / (self.setting.noise_scale * self.bulk_variance)
+        variance = self.bulk_variance + self.setting.noise_pooling * (self.mean_bulk_variance - self.bulk_variance)
+        return 1 / (self.setting.noise_scale * variance)
 
     @cached_property
     def constant(self) -> float:

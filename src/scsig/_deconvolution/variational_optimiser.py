@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._arrays import Floats
+from .._arrays import Floats, Ints
 from .._parallel import kernel
 from .variational_bound import Evaluation, Problem, evaluate
 
@@ -31,21 +31,29 @@ class Optimum:
 
 def maximise(problem: Problem, vector: Floats, *, tolerance: float, hold_fractions: bool = False) -> Optimum:
     """Climb from ``vector`` until a few steps together gain less than ``tolerance`` for each value of the bulk."""
+
+    def visit(point: Floats) -> Evaluation:
+        found = evaluate(problem, point)
+        if hold_fractions:
+            slope = problem.view(found.gradient)
+            slope.logits[:] = slope.log_total[:] = 0
+        return found
+
     moves, turns = np.zeros((2, HISTORY, len(vector)), dtype=np.float32)
     products, weights = np.ones(HISTORY), np.zeros(HISTORY)
     newest_first = np.empty(0, dtype=np.int64)
-    here = evaluate(problem, vector)
+    here, trust = visit(vector), 1.0
     bounds = [here.bound]
     for _ in range(_MOST_ITERATIONS):
         direction = here.gradient.copy()
         _first_loop(direction, moves, turns, products, weights, newest_first)
-        _precondition(problem, here, direction, hold_fractions)
+        direction = trust * _precondition(problem, here, direction)
         longest, slope = _second_loop(direction, moves, turns, products, weights, newest_first, here.gradient)
 
         step = _LONGEST_MOVE / max(longest, _LONGEST_MOVE)
         for _ in range(_MOST_HALVINGS):
             candidate = vector + step * direction
-            there = evaluate(problem, candidate)
+            there = visit(candidate)
             if there.bound >= here.bound + _SUFFICIENT_GAIN * step * slope:
                 break
             step /= 2
@@ -54,7 +62,11 @@ def maximise(problem: Problem, vector: Floats, *, tolerance: float, hold_fractio
 
         row = (newest_first[0] + 1) % HISTORY if len(newest_first) else 0
         products[row] = _remember(moves[row], turns[row], step, direction, here.gradient, there.gradient)
-        newest_first = np.append(row, newest_first[: HISTORY - 1]) if products[row] > 0 else newest_first[:0]
+        if products[row] > 0:
+            newest_first = np.append(row, newest_first[: HISTORY - 1])
+            trust = products[row] / np.einsum("k,k", turns[row], _precondition(problem, there, turns[row]))
+        else:  # The bound is not concave here.
+            newest_first = newest_first[:0]
         vector, here = candidate, there
         bounds.append(here.bound)
         if len(bounds) > _PATIENCE and bounds[-1] - bounds[-1 - _PATIENCE] < tolerance * problem.log_bulk.size:
@@ -62,13 +74,11 @@ def maximise(problem: Problem, vector: Floats, *, tolerance: float, hold_fractio
     return Optimum(vector, here.bound, False)
 
 
-def _precondition(problem: Problem, here: Evaluation, direction: Floats, hold_fractions: bool) -> None:
-    """Solve against the curvature in place. In ν it is diagonal plus rank one (Sherman–Morrison)."""
-    direction /= here.curvature
-    parts = problem.view(direction)
-    _couple_samples(parts.nu, problem.view(here.curvature).nu, here.coupling)
-    if hold_fractions:
-        parts.logits[:] = parts.log_total[:] = 0
+def _precondition(problem: Problem, here: Evaluation, vector: Floats) -> Floats:
+    """Solve against the curvature, which in ν is diagonal plus rank one (Sherman–Morrison)."""
+    solved = vector / here.curvature
+    _couple_samples(problem.view(solved).nu, problem.view(here.curvature).nu, here.coupling)
+    return solved
 
 
 @kernel
@@ -88,7 +98,7 @@ def _couple_samples(direction: Floats, curvature: Floats, coupling: Floats) -> N
 
 @kernel
 def _first_loop(
-    direction: Floats, moves: Floats, turns: Floats, products: Floats, weights: Floats, newest_first: Floats
+    direction: Floats, moves: Floats, turns: Floats, products: Floats, weights: Floats, newest_first: Ints
 ) -> None:
     for row in newest_first:
         dot = 0.0
@@ -106,7 +116,7 @@ def _second_loop(
     turns: Floats,
     products: Floats,
     weights: Floats,
-    newest_first: Floats,
+    newest_first: Ints,
     gradient: Floats,
 ) -> tuple[float, float]:
     for row in newest_first[::-1]:
