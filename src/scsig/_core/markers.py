@@ -1,0 +1,31 @@
+"""What ranking markers and reading them back share."""
+
+import numpy as np
+import pandas as pd
+
+from .._arrays import Ints
+from . import keys
+from .names import order_by_name
+from .reference import MARKER_SCORE, Reference
+
+
+def marker_slots(key: str) -> tuple[str, str]:
+    """Name the ``varm`` tables of second-fold-changes and of their lower bounds."""
+    return keys.own_slot(keys.SECOND_FOLD_CHANGE, key, keys.RANK_MARKERS), keys.slot(key, MARKER_SCORE)
+
+
+def rivals_of(reference: Reference, *, siblings: bool) -> dict[int, list[int]]:
+    """Map the position of each type that has rivals to theirs. A node's own ancestors and descendants are none."""
+    paths = [reference.hierarchy.path(node) for node in reference.cell_types]
+
+    def compete(one: list[str], other: list[str]) -> bool:
+        return one[-1] not in other and other[-1] not in one and (not siblings or one[:-1] == other[:-1])
+
+    rivals = {own: [j for j, other in enumerate(paths) if compete(path, other)] for own, path in enumerate(paths)}
+    return {own: others for own, others in rivals.items() if others}
+
+
+def best_first(scores: pd.DataFrame) -> Ints:
+    """Return, for each column, the positions of the genes by falling score. Ties go by name, and NaN comes last."""
+    by_name = order_by_name(scores.index)
+    return by_name[np.argsort(-scores.to_numpy(np.float32)[by_name], axis=0, kind="stable")]

@@ -1,0 +1,166 @@
+"""A fitted reference: how it is stored, and reading it back without ever going stale."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._arrays import Floats, Ints
+from . import keys, storage
+from .hierarchy import Hierarchy, labels_of
+from .messages import unknown_name
+from .source import Source
+
+# Parts of a fit, each a genes × nodes table in varm[keys.slot(key, part)].
+MEAN, SD, STUDY_SD, OVERDISPERSION = "mean", "sd", "study_sd", "overdispersion"
+QUANTILES = ("q10", "q50", "q90")
+STUDY_SHARE, STUDY_LOG_BAYES_FACTOR = "study_share", "study_log_bayes_factor"
+R_HAT, ESS, DIVERGENT = "r_hat", "ess", "divergent"
+TABLES = (MEAN, SD, STUDY_SD, OVERDISPERSION, *QUANTILES, STUDY_SHARE, STUDY_LOG_BAYES_FACTOR, R_HAT, ESS, DIVERGENT)
+# An array of genes × pairs of nodes, see `pair_position`.
+CORRELATION = "correlation"
+# A genes × groups table of `tl.rank_markers`.
+MARKER_SCORE = "score"
+
+_MADE_BY = "tl.fit_multilevel"
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What each cell type expresses. Arrays are genes × types, and NaN where a type has no measurement of the gene."""
+
+    genes: pd.Index
+    cell_types: pd.Index
+    mean: Floats  # of log abundance: exp(mean) × size factor is the expected count
+    sd: Floats  # of the posterior of `mean`; with one study it includes `study_sd`
+    study_sd: Floats
+    overdispersion: Floats  # the variance of a count of mean m is m + overdispersion × m²
+    study_correlation: float
+    n_studies: int
+    lineages: dict[str, list[str]] = field(default_factory=dict)  # inner node: the leaves below it
+    cell_type_key: str | None = None
+    study_key: str | None = None
+    layer: str | None = None  # that held the counts
+    hierarchy: Hierarchy = field(default_factory=Hierarchy)
+    fit_id: str = ""  # results derived from the fit record it, to notice a refit
+    correlation: Floats | None = None  # as stored; read it through `contrast_sd`
+    node_positions: Ints | None = None  # of `cell_types` among the stored nodes
+
+    def contrast_sd(self, first: int, second: int) -> Floats:
+        """Return each gene's posterior SD of the difference between two types, in which shared study effects cancel."""
+        one, other = self.sd[:, first], self.sd[:, second]
+        if first == second:
+            return 0 * one
+        if self.correlation is not None and self.node_positions is not None:
+            covariance = one * other * self.correlation[:, pair_position(*self.node_positions[[first, second]])]
+        else:
+            covariance = (self.n_studies == 1) * self.study_correlation * self.study_sd[:, [first, second]].prod(axis=1)
+        return np.sqrt(np.maximum(one**2 + other**2 - 2 * covariance, 0))
+
+
+def pair_position(first: Any, second: Any) -> Any:
+    """Return the column of two distinct nodes in the stored correlations: (0, 1), (0, 2), (1, 2), (0, 3), ..."""
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    return high * (high - 1) // 2 + low
+
+
+def reference_result(
+    key: str, tables: Mapping[str, Any], *, study_correlation: float, n_studies: int, **record: Any
+) -> storage.Result:
+    """Lay out a reference for storing. ``tables`` needs `MEAN`, `SD`, `STUDY_SD` and `OVERDISPERSION`."""
+    fit_id = hashlib.sha256(np.concatenate([tables[MEAN], tables[SD]]).tobytes())
+    fit_id.update(repr([*tables[MEAN].columns, study_correlation, record.get("hierarchy")]).encode())
+    record |= {"study_correlation": study_correlation, "n_studies": n_studies, "fit_id": fit_id.hexdigest()}
+    return storage.Result(
+        key,
+        uns={name: value for name, value in record.items() if value is not None},
+        varm={keys.slot(key, part): table for part, table in tables.items()},
+    )
+
+
+def describe_samples(source: Source, columns: Sequence[str], hierarchy: Hierarchy) -> dict[str, Any]:
+    """Return the entries of a record by which `load_reference` knows the tree, the samples and their labels."""
+    return {
+        "hierarchy": {
+            "node": np.array(list(hierarchy.parent), dtype=object),
+            "parent": np.array(list(hierarchy.parent.values()), dtype=object),
+        },
+        "fingerprints": {
+            "samples": _fingerprint(source),
+            "columns": np.array(columns, dtype=object),
+            "labels": np.array([_fingerprint(source, column) for column in columns], dtype=object),
+        },
+    }
+
+
+def load_reference(source: Source, key: str = keys.MULTILEVEL, nodes: Sequence[str] | None = None) -> Reference:
+    """Read the fit stored under ``key``: of the leaves of its hierarchy, or else of ``nodes``."""
+    record = read_fit_record(source, key)
+    tables = {part: read_part(source, key, part) for part in (MEAN, SD, STUDY_SD, OVERDISPERSION)}
+    stored = tables[MEAN].columns
+    tree = record.get("hierarchy", {"node": [], "parent": []})
+    hierarchy = Hierarchy(dict(zip(map(str, tree["node"]), map(str, tree["parent"]), strict=True)))
+    lineages = hierarchy.lineages(stored)
+    chosen = pd.Index([node for node in stored if node not in lineages] if nodes is None else list(map(str, nodes)))
+    if len(unknown := chosen.difference(stored)):
+        raise unknown_name("cell type", unknown[0], stored)
+    return Reference(
+        genes=source.adata.var_names,
+        cell_types=chosen,
+        **{part: table[chosen].to_numpy(dtype=float) for part, table in tables.items()},
+        study_correlation=float(record["study_correlation"]),
+        n_studies=int(record["n_studies"]),
+        lineages=lineages,
+        cell_type_key=record.get("cell_type_key"),
+        study_key=record.get("study_key"),
+        layer=record.get("layer"),
+        hierarchy=hierarchy,
+        fit_id=record["fit_id"],
+        correlation=source.adata.varm.get(keys.slot(key, CORRELATION)),
+        node_positions=stored.get_indexer(chosen),
+    )
+
+
+def read_part(source: Source, key: str, part: str) -> pd.DataFrame:
+    """Return one genes × nodes table of a fit, unchecked."""
+    return storage.read_table(source.adata, "varm", keys.slot(key, part))
+
+
+def read_fit_record(source: Source, key: str) -> Mapping[str, Any]:
+    """Return ``uns[key]``, if the samples and their labels are still those that were fitted."""
+    record = storage.read_record(source.adata, key, _MADE_BY)
+    if "fit_id" not in record:
+        raise KeyError(f"uns[{key!r}] is not a fitted reference. Run `scsig.{_MADE_BY}` first.")
+    if fitted := record.get("fingerprints"):
+        way_out = f"since uns[{key!r}] was fitted, so that result is stale. Please refit with `scsig.{_MADE_BY}`."
+        if fitted["samples"] != _fingerprint(source):
+            raise ValueError(f"Samples were removed, added or renamed {way_out}")
+        # A modality taken out of its MuData has lost the container's columns, and is none the worse.
+        for column, fingerprint in zip(fitted["columns"], fitted["labels"], strict=True):
+            if source.has_column(column) and fingerprint != _fingerprint(source, column):
+                raise ValueError(f"The labels in obs[{column!r}] have changed {way_out}")
+    return record
+
+
+def made_from(key: str, reference: Reference) -> dict[str, Any]:
+    """Return the entry by which a result derived from a fit remembers it."""
+    return {"fit": {"key": key, "fit_id": reference.fit_id}}
+
+
+def require_same_fit(source: Source, key: str, made_by: str) -> str:
+    """Return the key of the fit that ``uns[key]`` was derived from, unless that has been replaced since."""
+    fit = storage.read_record(source.adata, key, made_by).get("fit")
+    if fit is None or read_fit_record(source, fit["key"])["fit_id"] != fit["fit_id"]:
+        raise ValueError(f"uns[{key!r}] does not come from the present fit. Run `scsig.{made_by}` again.")
+    return str(fit["key"])
+
+
+def _fingerprint(source: Source, column: str | None = None) -> str:
+    """Digest the samples' names, with their labels in ``column``, in a way that ignores their order."""
+    names = source.adata.obs_names.astype(str)
+    rows = list(names) if column is None else list(zip(names, map(str, labels_of(source, column)), strict=True))
+    return hashlib.sha256(json.dumps(sorted(rows)).encode()).hexdigest()

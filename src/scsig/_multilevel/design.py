@@ -1,0 +1,71 @@
+"""Which samples belong to which cell type and study."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays import Floats, Ints
+
+
+class Design(NamedTuple):
+    """Samples grouped into units: a unit is one cell type in one study. Units are sorted by type, then study."""
+
+    samples: Ints  # rows of the count matrix, sorted by unit
+    size_factor: Floats  # per sorted sample
+    unit_start: Ints  # units + 1: where each unit begins among the sorted samples
+    unit_type: Ints
+    unit_study: Ints
+    type_start: Ints  # types + 1: where each type begins among the units
+    units_by_study: Ints
+    study_start: Ints  # studies + 1: where each study begins in `units_by_study`
+
+    @property
+    def n_units(self) -> int:
+        """Count the observed pairs of type and study."""
+        return len(self.unit_type)
+
+    @property
+    def n_types(self) -> int:
+        """Count the cell types."""
+        return len(self.type_start) - 1
+
+    @property
+    def n_studies(self) -> int:
+        """Count the studies."""
+        return len(self.study_start) - 1
+
+    @property
+    def sample_unit(self) -> Ints:
+        """Return the unit of each sorted sample."""
+        return np.repeat(np.arange(self.n_units), np.diff(self.unit_start))
+
+    def arrange(self, counts: Floats) -> Floats:
+        """Turn samples × genes into the genes × sorted samples that the kernels read."""
+        return np.ascontiguousarray(counts[self.samples].T, dtype=np.float64)
+
+    def sum_by_type(self, per_unit: np.ndarray) -> np.ndarray:
+        """Sum an array of genes × units into genes × types."""
+        return np.add.reduceat(per_unit, self.type_start[:-1], axis=1)
+
+
+def group_samples(cell_type: Ints, study: Ints, size_factor: Floats) -> Design:
+    """Build the design from each sample's codes. Types are 0, 1, ... without gaps; type -1 leaves a sample out."""
+    used = np.flatnonzero(cell_type >= 0)
+    samples = used[np.lexsort((size_factor[used], study[used], cell_type[used]))]
+    study_codes = np.unique(study[samples], return_inverse=True)[1]
+    units, sizes = np.unique(np.column_stack([cell_type[samples], study_codes]), axis=0, return_counts=True)
+    unit_type, unit_study = (np.ascontiguousarray(codes, dtype=np.int64) for codes in units.T)
+    return Design(
+        samples=samples,
+        size_factor=size_factor[samples].astype(np.float64),
+        unit_start=_starts(sizes),
+        unit_type=unit_type,
+        unit_study=unit_study,
+        type_start=_starts(np.bincount(unit_type)),
+        units_by_study=np.argsort(unit_study, kind="stable"),
+        study_start=_starts(np.bincount(unit_study)),
+    )
+
+
+def _starts(sizes: Ints) -> Ints:
+    return np.concatenate([[0], np.cumsum(sizes)])

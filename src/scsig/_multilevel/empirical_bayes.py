@@ -1,0 +1,175 @@
+"""Estimate the hyperparameters by maximising the marginal likelihood of a sample of genes.
+
+The gradient is a posterior expectation, so it comes with each fit. Quasi-Newton steps follow it, starting from the
+curvature that the spread of its terms implies. A weak normal hyperprior settles what the data leave open.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+
+import numpy as np
+from scipy.optimize import lsq_linear
+from scipy.special import digamma
+
+from .._arrays import Bools, Floats
+from .._parallel import kernel
+from .design import Design
+from .inference import infer
+from .posterior import average
+from .priors import Hyperparameters, times_skew_normal
+
+_NAMES = Hyperparameters._fields
+_OVERDISPERSION, _ABUNDANCE, _STUDY_SD, _CORRELATION = slice(0, 3), slice(3, 6), slice(6, 8), 8
+_MOST_STEPS = 25
+_MEMORY = 5
+_TOLERANCE = 0.5  # The squared length of the last step, in standard errors.
+# The search runs over λ0, λ1, log δ; the mean, log SD and skewness of α; log ω, log E[ρ]; and -log(1 - r).
+_HYPERPRIOR_SD = np.array([2.0, 0.4, 0.7, 10.0, 1.0, 0.7, 1.0, 1.0, 1.0])
+_LONGEST_STEP = np.array([1.5, 0.3, 0.4, 1.5, 0.4, 0.5, 0.5, 0.5, 0.7])
+# The largest skewness is that of the paper's shape, 5. A sharper edge would be a wall against the strongest markers.
+_LOWEST = np.array([-12, -1.0, math.log(0.25), -np.inf, -2.0, -0.85, 0.0, -5.0, 0.0])
+_HIGHEST = np.array([12, 0.5, math.log(3.0), np.inf, 3.0, 0.85, 3.0, 2.0, -math.log(0.02)])
+
+
+def gradient_terms(counts: Floats, design: Design, prior: Hyperparameters) -> Floats:
+    """Return the gradient of the log marginal likelihood of samples × genes, as genes × types × hyperparameters."""
+    inference = infer(design.arrange(counts), design, prior)
+    table, sites = inference.table, inference.sites
+    terms = np.zeros((len(table.centre), design.n_types, len(_NAMES)))
+
+    # A single sample cannot tell overdispersion from abundance, and would only echo the misfit of other priors.
+    weight = inference.node_weight * (table.n_samples > 1)[..., None]
+    sd = prior.overdispersion_sd
+    by_unit = [
+        average(weight, table.excess) / sd**2,
+        average(weight, table.excess * table.abundance) / sd**2,
+        (average(weight, table.squared_excess) / sd**2 - (table.n_samples > 1)) / sd,
+    ]
+    terms[..., _OVERDISPERSION] = design.sum_by_type(np.stack(by_unit, axis=-1))
+    if sites is None:
+        _add_abundance_terms(inference.node_weight, table.abundance, np.zeros_like(weight), prior, terms)
+        return terms
+
+    _add_abundance_terms(sites.weight, sites.data_mean, sites.data_variance, prior, terms)
+    shape, rate = prior.study_sd_shape, prior.study_sd_rate
+    weight, study_sd = sites.weight[..., 1:], np.fmax(sites.study_sd[..., 1:], np.finfo(float).tiny)
+    by_study_sd = [np.log(rate * study_sd) - digamma(shape), shape / rate - study_sd]
+    # Likewise one study cannot tell its effect from abundance.
+    compared = design.sum_by_type((table.n_samples > 0).astype(int)) > 1
+    terms[..., _STUDY_SD] = np.stack([compared * average(weight, part) for part in by_study_sd], axis=-1)
+    terms[..., _CORRELATION] = compared * average(sites.weight, design.sum_by_type(sites.correlation_gradient))
+    return terms
+
+
+@kernel
+def _add_abundance_terms(weight: Floats, mean: Floats, variance: Floats, prior: Hyperparameters, terms: Floats) -> None:
+    for gene in range(weight.shape[0]):
+        for cell_type in range(weight.shape[1]):
+            for point in range(weight.shape[2]):
+                here = (gene, cell_type, point)
+                if weight[here] > 1e-7:
+                    gradient = times_skew_normal(mean[here], variance[here], prior)[3]
+                    for k in range(3):
+                        terms[gene, cell_type, 3 + k] += weight[here] * gradient[k]
+
+
+def estimable(design: Design) -> Bools:
+    """Tell which hyperparameters the design has the replicates for."""
+    can = np.ones(len(_NAMES), dtype=bool)
+    can[_OVERDISPERSION] = np.diff(design.unit_start).max() > 1
+    repeated = np.diff(design.type_start) > 1
+    can[_STUDY_SD] = repeated.any()
+    can[_CORRELATION] = np.bincount(design.unit_study, weights=repeated[design.unit_type]).max() > 1
+    return can
+
+
+def estimate(
+    counts: Floats, design: Design, given: Mapping[str, float], gradient: Callable[[Hyperparameters], Floats]
+) -> Hyperparameters:
+    """Estimate what is neither ``given`` nor beyond the design. ``gradient`` gives `gradient_terms` of ``counts``."""
+    free = estimable(design) & ~np.isin(_NAMES, list(given))
+    held = {name: value for name, value, is_free in zip(_NAMES, Hyperparameters(), free, strict=True) if not is_free}
+    held |= given
+    point = _first_guess(design.arrange(counts), design)
+    centre, hyperprior_precision = point.copy(), _HYPERPRIOR_SD**-2.0
+    if not free.any():
+        return _from_free(point, held)
+
+    history: list[tuple[Floats, Floats]] = []
+    for _ in range(_MOST_STEPS):
+        terms = gradient(_from_free(point, held)).reshape(-1, len(_NAMES)) @ _jacobian(point, held)
+        slope = terms.sum(axis=0) - hyperprior_precision * (point - centre)
+        history.append((point, slope))
+        curvature = terms.T @ terms + np.diag(hyperprior_precision)
+        for (start, start_slope), (end, end_slope) in pairwise(history[-_MEMORY:]):
+            curvature = _secant_update(curvature, end - start, start_slope - end_slope)
+        step = _bounded_step(curvature, slope, point)
+        point = point + step
+        if step @ slope < _TOLERANCE:
+            break
+    return _from_free(point, held)
+
+
+def _bounded_step(curvature: Floats, slope: Floats, point: Floats) -> Floats:
+    """Return the step that maximises the quadratic model within the bounds."""
+    root = np.linalg.cholesky(curvature)
+    bounds = np.maximum(_LOWEST - point, -_LONGEST_STEP), np.minimum(_HIGHEST - point, _LONGEST_STEP)
+    return lsq_linear(root.T, np.linalg.solve(root, slope), bounds, method="bvls").x
+
+
+def _secant_update(curvature: Floats, step: Floats, change: Floats) -> Floats:
+    """Correct the curvature along the last step by BFGS, damped after Powell so that it stays positive definite."""
+    expected = curvature @ step
+    if step @ change < 0.2 * (step @ expected):
+        trust = 0.8 * (step @ expected) / (step @ expected - step @ change)
+        change = trust * change + (1 - trust) * expected
+    return curvature + np.outer(change, change) / (step @ change) - np.outer(expected, expected) / (step @ expected)
+
+
+def _first_guess(counts: Floats, design: Design) -> Floats:
+    """Return the defaults on the free scale, with the prior of α on the moments of the pooled counts."""
+    starts = design.unit_start[design.type_start[:-1]]
+    depth = np.add.reduceat(~np.isnan(counts) * design.size_factor, starts, axis=1)
+    total = np.add.reduceat(np.nan_to_num(counts), starts, axis=1)
+    abundance = np.log((total[depth > 0] + 0.3) / depth[depth > 0])
+    default, spread = Hyperparameters(), max(abundance.std(), 1.0)
+    return np.array(
+        [
+            default.overdispersion_intercept,
+            default.overdispersion_slope,
+            math.log(default.overdispersion_sd),
+            abundance.mean(),
+            math.log(spread),
+            np.clip(np.mean(((abundance - abundance.mean()) / spread) ** 3), -0.7, 0.7) + 0.01,
+            math.log(default.study_sd_shape),
+            math.log(default.typical_study_sd),
+            -math.log(1 - default.study_correlation),
+        ]
+    )
+
+
+def _from_free(point: Floats, held: Mapping[str, float]) -> Hyperparameters:
+    """Map a point of the search to hyperparameters. The skew-normal goes by its moments, in which it is regular at ν = 0."""
+    intercept, slope, log_sd, mean, log_spread, skew, log_shape, log_study_sd, log_inverse_independence = point
+    # How far the mean of a skew-normal lies from its location, in SDs.
+    lean = np.cbrt(2 * skew / (4 - math.pi))
+    shape = held.get("study_sd_shape", math.exp(log_shape))
+    values = Hyperparameters(
+        overdispersion_intercept=intercept,
+        overdispersion_slope=slope,
+        overdispersion_sd=math.exp(log_sd),
+        abundance_location=mean - lean * math.exp(log_spread),
+        abundance_scale=math.exp(log_spread) * math.hypot(1, lean),
+        abundance_shape=lean / math.sqrt(2 / math.pi - (1 - 2 / math.pi) * lean**2),
+        study_sd_shape=shape,
+        study_sd_rate=shape / math.exp(log_study_sd),
+        study_correlation=max(0.0, 1 - math.exp(-log_inverse_independence)),
+    )
+    return Hyperparameters(*map(float, values._replace(**held)))
+
+
+def _jacobian(point: Floats, held: Mapping[str, float], nudge: float = 1e-6) -> Floats:
+    nudges = nudge * np.eye(len(point))
+    changes = [np.subtract(_from_free(point + one, held), _from_free(point - one, held)) for one in nudges]
+    return np.column_stack(changes) / (2 * nudge)

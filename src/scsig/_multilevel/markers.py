@@ -1,0 +1,24 @@
+"""Second-fold-change: how far a gene's abundance in one type stands above that in its closest rival."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.special import ndtri
+
+from .._arrays import Floats, Ints
+
+
+def second_fold_change(mean: Floats, own: int, rivals: Sequence[int]) -> tuple[Floats, Ints]:
+    """Return each gene's log2 ratio to the highest rival, and that rival. NaN if any of them is unmeasured."""
+    runner_up = np.asarray(rivals)[mean[:, rivals].argmax(axis=1)]
+    return (mean[:, own] - mean[np.arange(len(mean)), runner_up]) / np.log(2), runner_up
+
+
+def lower_bound(
+    mean: Floats, contrast_sd: Callable[[int, int], Floats], own: int, rivals: Sequence[int], level: float
+) -> Floats:
+    """Return the largest log2 ratio that each gene exceeds against every rival, each with probability ``level``."""
+    bound = np.full(len(mean), np.inf)
+    for rival in rivals:
+        bound = np.minimum(bound, mean[:, own] - mean[:, rival] - ndtri(level) * contrast_sd(own, rival))
+    return bound / np.log(2)

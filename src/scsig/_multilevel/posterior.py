@@ -1,0 +1,148 @@
+"""Posterior summaries of genes, given the hyperparameters."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from .._arrays import Bools, Floats, Ints
+from .design import Design
+from .inference import Inference, infer
+from .priors import Hyperparameters
+
+QUANTILES = np.array([0.1, 0.5, 0.9])
+_NEWTON_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Arrays with genes on the first axis. All are NaN where the type or unit has no measurement of the gene."""
+
+    mean: Floats  # genes × types, of α
+    sd: Floats
+    study_sd: Floats  # E[ρ]
+    overdispersion: Floats  # exp of the average E[φ] over the type's studies
+    study_log_bayes_factor: Floats  # of the prior of ρ against ρ = 0; NaN without two studies
+    quantiles: Floats  # genes × types × QUANTILES, of η in a new study
+    correlation: Floats  # genes × pairs of types as in `np.tril_indices(n_types, -1)`, of α; no pairs with one study
+    study_effect: Floats  # genes × units, E[η - α]
+    converged: Bools  # per gene
+    sampler_diagnostics: Floats  # genes × types × (R-hat, effective sample size, share divergent); empty without NUTS
+
+    @property
+    def study_share(self) -> Floats:
+        """Return the share of the variance of log expression that lies between studies, counting noise aside."""
+        between = np.where(np.isnan(self.study_log_bayes_factor), np.nan, self.study_sd**2)
+        return between / (between + np.log1p(self.overdispersion))
+
+    def among(self, genes: slice | Ints, n_genes: int) -> "Posterior":
+        """Spread the rows to the positions ``genes`` of a longer posterior that is NaN elsewhere."""
+        parts = (getattr(self, field.name) for field in fields(self))
+        longer = Posterior(*(np.full((n_genes, *part.shape[1:]), np.nan, dtype=part.dtype) for part in parts))
+        longer.put(genes, self)
+        return longer
+
+    def put(self, genes: slice | Ints, part: "Posterior") -> None:
+        """Overwrite the rows ``genes``."""
+        for field in fields(self):
+            getattr(self, field.name)[genes] = getattr(part, field.name)
+
+    @classmethod
+    def unmeasured(cls, n_genes: int, design: Design) -> "Posterior":
+        """Allocate the posterior of genes of which nothing is known yet."""
+        n_pairs = design.n_types * (design.n_types - 1) // 2 if design.n_studies > 1 else 0
+        return cls(  # type: ignore[misc]
+            *np.full((5, n_genes, design.n_types), np.nan),
+            quantiles=np.full((n_genes, design.n_types, len(QUANTILES)), np.nan),
+            correlation=np.full((n_genes, n_pairs), np.nan, dtype=np.float32),
+            study_effect=np.full((n_genes, design.n_units), np.nan, dtype=np.float32),
+            converged=np.ones(n_genes, dtype=bool),
+            sampler_diagnostics=np.empty((n_genes, design.n_types, 0)),
+        )
+
+
+def fit_block(counts: Floats, design: Design, prior: Hyperparameters) -> Posterior:
+    """Fit samples × genes ``counts``."""
+    inference = infer(design.arrange(counts), design, prior)
+    with np.errstate(divide="ignore", invalid="ignore"):  # Types without a measurement come out as NaN.
+        summarise = _summarise_one_study if inference.sites is None else _summarise_studies
+        return summarise(inference, design, prior)
+
+
+def average(weight: Floats, values: Floats) -> Floats:
+    """Sum weighted points along the last axis."""
+    return np.einsum("...j,...j->...", weight, values)
+
+
+def with_typical_study(mean: Floats, variance: Floats, overdispersion: Floats, prior: Hyperparameters) -> Posterior:
+    """Complete the posterior of a fit to one study, whose own effect is unknown and of typical size."""
+    study_variance = prior.typical_study_sd**2
+    sd = np.sqrt(variance + study_variance)
+    zero = 0 * mean
+    return Posterior(
+        mean=mean,
+        sd=sd,
+        study_sd=zero + prior.typical_study_sd,
+        overdispersion=overdispersion,
+        study_log_bayes_factor=zero + np.nan,
+        quantiles=mean[..., None] + np.sqrt(sd**2 + study_variance)[..., None] * ndtri(QUANTILES),
+        correlation=np.empty((len(mean), 0)),
+        study_effect=zero,
+        converged=np.ones(len(mean), dtype=bool),
+        sampler_diagnostics=np.empty((*mean.shape, 0)),
+    )
+
+
+def _summarise_one_study(inference: Inference, design: Design, prior: Hyperparameters) -> Posterior:
+    table, weight = inference.table, inference.node_weight
+    mean = np.where(table.n_samples > 0, average(weight, table.abundance), np.nan)
+    variance = average(weight, table.abundance**2) - mean**2
+    return with_typical_study(mean, variance, _overdispersion(inference, mean, design, prior), prior)
+
+
+def _summarise_studies(inference: Inference, design: Design, prior: Hyperparameters) -> Posterior:
+    sites, relative, converged = inference.sites, inference.relative_covariance, inference.converged
+    assert sites is not None and relative is not None and converged is not None
+    measured = inference.table.n_samples > 0
+    n_studies = design.sum_by_type(measured.astype(int))
+    weight = np.where(n_studies[..., None] > 0, sites.weight, np.nan)
+
+    mean = average(weight, sites.mean)
+    variances = sites.variance * np.diagonal(relative, axis1=1, axis2=2)[..., None]
+    sd = np.sqrt(average(weight, variances + (sites.mean - mean[..., None]) ** 2))
+    # What the types' values of ρ do apart from each other adds to their variances alone.
+    coupled = average(weight, np.sqrt(sites.variance)) / sd
+    first, second = np.tril_indices(design.n_types, -1)
+    abundance = np.where(measured, average(weight[:, design.unit_type], sites.abundance), np.nan)
+    return Posterior(
+        mean=mean,
+        sd=sd,
+        study_sd=average(weight, sites.study_sd),
+        overdispersion=_overdispersion(inference, abundance, design, prior),
+        study_log_bayes_factor=np.where(n_studies > 1, sites.log_marginal - sites.log_evidence[..., 0], np.nan),
+        quantiles=_mixture_quantiles(weight[..., 1:], sites.mean[..., 1:], (variances + sites.study_sd**2)[..., 1:]),
+        correlation=relative[:, first, second] * coupled[:, first] * coupled[:, second],
+        study_effect=abundance - mean[:, design.unit_type],
+        converged=converged,
+        sampler_diagnostics=np.empty((*mean.shape, 0)),
+    )
+
+
+def _overdispersion(inference: Inference, abundance: Floats, design: Design, prior: Hyperparameters) -> Floats:
+    trend = prior.overdispersion_intercept + prior.overdispersion_slope * abundance
+    log_overdispersion = trend + average(inference.node_weight, inference.table.excess)
+    n_studies = design.sum_by_type((inference.table.n_samples > 0).astype(int))
+    return np.exp(design.sum_by_type(np.nan_to_num(log_overdispersion)) / n_studies)
+
+
+def _mixture_quantiles(weight: Floats, means: Floats, variances: Floats) -> Floats:
+    """Solve for the quantiles of a mixture of normals by Newton's method, from those of a normal like it."""
+    sds = np.sqrt(variances)
+    quantiles = average(weight, means)[..., None] + average(weight, sds)[..., None] * ndtri(QUANTILES)
+    longest_step = 0.5 * average(weight, sds)[..., None]
+    weight, means, sds = (part[..., None, :] for part in (weight, means, sds))
+    for _ in range(_NEWTON_STEPS):
+        z = (quantiles[..., None] - means) / sds
+        density = average(weight / sds, np.exp(-0.5 * z * z)) / np.sqrt(2 * np.pi)
+        quantiles -= np.clip((average(weight, ndtr(z)) - QUANTILES) / density, -longest_step, longest_step)
+    return quantiles

@@ -1,0 +1,59 @@
+"""The hyperparameters, and the skew-normal prior of log abundance."""
+
+import math
+from typing import NamedTuple
+
+from .._parallel import kernel
+
+# Below this the normal distribution function underflows, and its asymptote is exact enough.
+_FAR_TAIL = -30.0
+_LOG_ROOT_2_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Hyperparameters(NamedTuple):
+    """What all genes share. The defaults hold where the design cannot tell, and centre the hyperpriors elsewhere."""
+
+    overdispersion_intercept: float = -1.5  # λ0
+    overdispersion_slope: float = -0.25  # λ1
+    overdispersion_sd: float = 1.0  # δ
+    abundance_location: float = 0.0  # ξ
+    abundance_scale: float = 3.0  # exp(ψ)
+    abundance_shape: float = 0.0  # ν
+    study_sd_shape: float = 3.0  # ω
+    study_sd_rate: float = 3.0  # o
+    study_correlation: float = 0.7  # r
+
+    @property
+    def typical_study_sd(self) -> float:
+        """Return the prior mean of ρ."""
+        return self.study_sd_shape / self.study_sd_rate
+
+
+@kernel
+def times_skew_normal(
+    mean: float, variance: float, prior: Hyperparameters
+) -> tuple[float, float, float, tuple[float, float, float]]:
+    """Multiply Normal(α | mean, variance), where the variance may be zero, by the prior of α.
+
+    Returns the log of the integral up to a constant, the mean and variance of the product, and the gradient of that
+    log by the prior's location, scale and shape.
+    """
+    scale = prior.abundance_scale
+    total = scale**2 + variance
+    distance = mean - prior.abundance_location
+    offset, spread = distance * scale**2 / total, variance * scale**2 / total
+    slant = prior.abundance_shape / scale
+    stretch = math.sqrt(1 + slant**2 * spread)
+    z = slant * offset / stretch
+    log_density = -0.5 * z * z - _LOG_ROOT_2_PI
+    log_cdf = math.log(0.5 * math.erfc(-z / math.sqrt(2))) if z > _FAR_TAIL else log_density - math.log(-z - 1 / z)
+    hazard = math.exp(log_density - log_cdf)
+
+    pull = slant * hazard / stretch
+    by_slant = hazard * offset / stretch**3
+    new_offset = offset + spread * pull
+    new_spread = spread - (spread * slant / stretch) ** 2 * min(hazard * (z + hazard), 1.0)
+    by_scale = ((new_offset**2 + new_spread) / scale**2 - 1 - slant * by_slant) / scale
+    log_integral = log_cdf - 0.5 * (math.log(total) + distance**2 / total)
+    gradient = (new_offset / scale**2 - pull, by_scale, by_slant / scale)
+    return log_integral, prior.abundance_location + new_offset, new_spread, gradient

@@ -1,0 +1,132 @@
+"""The part u of a study's effect that its cell types share.
+
+With the sites averaged over ρ, all α and u of a gene are jointly normal. Studies are independent given α, so one
+solve over the types gives every mean, and the cost is linear in the number of studies.
+"""
+
+import math
+
+import numpy as np
+
+from .._arrays import Floats
+from .._parallel import kernel
+from .design import Design
+from .likelihood import Likelihood
+from .propagation import N_STUDY_SDS, Sites, pass_through
+
+_VARIANCE_PASSES = 3
+
+
+@kernel
+def share_study_effects(
+    table: Likelihood, design: Design, correlation: float, sites: Sites, gene: int, covariance: Floats, moved: Floats
+) -> None:
+    """Set each unit's belief about u from the other types of its study, and add its largest change to ``moved``.
+
+    ``covariance`` becomes that of α, in units of the SD that `update_type` finds with independent beliefs.
+    """
+    n_types, n_units = len(design.type_start) - 1, len(design.unit_type)
+    loading, own_precision, shift = np.zeros(n_types), np.ones(n_types), np.zeros(n_types)
+    unit_precision, unit_shift = np.zeros(n_units), np.zeros(n_units)
+    for a in range(n_types):
+        for b in range(n_types):
+            covariance[a, b] = 0.0
+        log_sd, prior_precision = 0.0, 0.0
+        for point in range(1, N_STUDY_SDS):
+            weight = sites.weight[gene, a, point]
+            if weight > 0:
+                log_sd += weight * math.log(sites.study_sd[gene, a, point])
+                prior_precision += weight * sites.prior_precision[gene, a, point]
+                shift[a] += weight * sites.prior_shift[gene, a, point]
+        if prior_precision > 0:  # Else the type has no measurement.
+            own_precision[a] = prior_precision
+        study_sd = math.exp(log_sd)
+        loading[a] = math.sqrt(correlation) * study_sd
+        covariance[a, a] = own_precision[a]
+        for unit in range(design.type_start[a], design.type_start[a + 1]):
+            site_precision, site_shift = 0.0, 0.0
+            for point in range(1, N_STUDY_SDS):
+                site_precision += sites.weight[gene, a, point] * sites.precision[gene, unit, point]
+                site_shift += sites.weight[gene, a, point] * sites.shift[gene, unit, point]
+            noise = (1 - correlation) * study_sd**2
+            unit_precision[unit], unit_shift[unit] = pass_through(site_precision, site_shift, 0.0, noise)
+            covariance[a, a] += unit_precision[unit]
+            shift[a] += unit_shift[unit]
+
+    # Integrate each study's u out of the precision of α, which `covariance` holds for now.
+    n_studies = len(design.study_start) - 1
+    study_precision, study_shift = np.ones(n_studies), np.zeros(n_studies)
+    for unit in range(n_units):
+        a, study = design.unit_type[unit], design.unit_study[unit]
+        study_precision[study] += loading[a] ** 2 * unit_precision[unit]
+        study_shift[study] += loading[a] * unit_shift[unit]
+    for unit in range(n_units):
+        a, study = design.unit_type[unit], design.unit_study[unit]
+        link = loading[a] * unit_precision[unit] / study_precision[study]
+        shift[a] -= link * study_shift[study]
+        for member in range(design.study_start[study], design.study_start[study + 1]):
+            other = design.units_by_study[member]
+            b = design.unit_type[other]
+            covariance[a, b] -= link * loading[b] * unit_precision[other]
+    _invert(covariance)
+    mean = np.zeros(n_types)
+    for a in range(n_types):
+        for b in range(n_types):
+            mean[a] += covariance[a, b] * shift[b]
+    for unit in range(n_units):
+        a = design.unit_type[unit]
+        study_shift[design.unit_study[unit]] -= loading[a] * unit_precision[unit] * mean[a]
+
+    # The variance of u without a unit's own say, by belief propagation between types and studies.
+    type_precision, belief, message = np.zeros(n_types), np.zeros(n_studies), np.zeros(n_units)
+    for done in range(_VARIANCE_PASSES + 1):
+        for a in range(n_types):
+            type_precision[a] = own_precision[a]
+        for unit in range(n_units):
+            a = design.unit_type[unit]
+            noise = loading[a] ** 2 * sites.shared_variance[gene, unit]
+            message[unit] = pass_through(unit_precision[unit], 0.0, 0.0, noise)[0]
+            type_precision[a] += message[unit]
+        if done == _VARIANCE_PASSES:
+            break
+        for study in range(n_studies):
+            belief[study] = 1.0
+        for unit in range(n_units):
+            a = design.unit_type[unit]
+            noise = 1 / (type_precision[a] - message[unit])
+            message[unit] = loading[a] ** 2 * pass_through(unit_precision[unit], 0.0, 0.0, noise)[0]
+            belief[design.unit_study[unit]] += message[unit]
+        for unit in range(n_units):
+            sites.shared_variance[gene, unit] = 1 / (belief[design.unit_study[unit]] - message[unit])
+
+    for unit in range(n_units):
+        a, study = design.unit_type[unit], design.unit_study[unit]
+        shared = study_shift[study] / study_precision[study]
+        own_pull = loading[a] * (unit_shift[unit] - unit_precision[unit] * (mean[a] + loading[a] * shared))
+        shared -= sites.shared_variance[gene, unit] * own_pull
+        if table.n_samples[gene, unit] > 0:
+            moved[a] = max(moved[a], abs(shared - sites.shared_mean[gene, unit]))
+        sites.shared_mean[gene, unit] = shared
+    for a in range(n_types):
+        for b in range(n_types):
+            covariance[a, b] *= math.sqrt(type_precision[a] * type_precision[b])
+
+
+@kernel
+def _invert(matrix: Floats) -> None:
+    """Invert a positive definite matrix in place by Gauss-Jordan steps. At this size LAPACK's call costs more."""
+    size = len(matrix)
+    row = np.empty(size)
+    for k in range(size):
+        pivot = 1 / matrix[k, k]
+        matrix[k, k] = 1.0
+        for j in range(size):
+            row[j] = matrix[k, j] * pivot
+        for i in range(size):
+            factor = matrix[i, k]
+            matrix[i, k] = 0.0
+            if factor != 0:
+                for j in range(size):
+                    matrix[i, j] -= factor * row[j]
+        for j in range(size):
+            matrix[k, j] = row[j]

@@ -1,0 +1,77 @@
+"""Ranked markers as one long table."""
+
+import numpy as np
+import pandas as pd
+
+from .._core import keys, storage
+from .._core.markers import best_first, marker_slots, rivals_of
+from .._core.messages import unknown_name
+from .._core.reference import load_reference, require_same_fit
+from .._core.source import Data, Source
+from .._multilevel.markers import second_fold_change
+
+
+def markers(
+    adata: Data,
+    cell_type: str | None = None,
+    *,
+    n: int | None = None,
+    key: str = keys.RANK_MARKERS,
+    modality: str | None = None,
+) -> pd.DataFrame:
+    """Return the markers that :func:`scsig.tl.rank_markers` ranked, best first within each cell type.
+
+    Parameters
+    ----------
+    adata
+        A fitted reference with ranked markers.
+    cell_type
+        One type, by default all.
+    n
+        The most markers of each type. By default all genes that are higher in the type than in any rival.
+    key
+        The ranking to read.
+    modality
+        The modality to use, for a MuData.
+
+    Returns
+    -------
+    A row per marker, with ``cell_type``, ``gene``, ``second_fold_change`` (log2), ``score`` (its lower bound, above 0
+    for a sure marker), ``runner_up`` (the highest rival), ``mean`` (log abundance) and ``rank`` (from 1).
+
+    Examples
+    --------
+    >>> import scsig
+    >>> samples = scsig.datasets.catalogue(n_genes=200)
+    >>> scsig.tl.fit_multilevel(samples)
+    >>> scsig.tl.rank_markers(samples)
+    >>> len(scsig.get.markers(samples, n=2))
+    10
+    """
+    if n is not None and (n != int(n) or n < 1):
+        raise ValueError(f"`n` must be a whole number of at least 1, not {n!r}.")
+    source = Source(adata, modality)
+    record = storage.read_record(source.adata, key, "tl.rank_markers")
+    fit_key = require_same_fit(source, key, "tl.rank_markers")
+    scores = storage.read_table(source.adata, "varm", marker_slots(key)[1])
+    if cell_type is not None and str(cell_type) not in scores.columns:
+        raise unknown_name("ranked cell type", cell_type, scores.columns)
+    reference = load_reference(source, fit_key, scores.columns)
+    rivals = rivals_of(reference, siblings=record["params"]["siblings"])
+
+    positions = list(rivals) if cell_type is None else [scores.columns.get_loc(str(cell_type))]
+    tables = []
+    for own, order in zip(positions, best_first(scores.iloc[:, positions]).T, strict=True):
+        ratio, runner_up = second_fold_change(reference.mean, own, rivals[own])
+        best = order[ratio[order] > 0][: n and int(n)]
+        columns = {
+            "cell_type": reference.cell_types[own],
+            "gene": reference.genes[best],
+            "second_fold_change": ratio[best],
+            "score": scores.to_numpy()[best, own],
+            "runner_up": reference.cell_types[runner_up[best]],
+            "mean": reference.mean[best, own],
+            "rank": np.arange(1, len(best) + 1),
+        }
+        tables.append(pd.DataFrame(columns))
+    return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)

@@ -1,0 +1,241 @@
+"""Fit the multilevel model to a catalogue of samples."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from .._arrays import Floats, Seed
+from .._core import keys, reference, storage
+from .._core.hierarchy import HierarchySpec
+from .._core.limits import require_memory
+from .._core.messages import listing, require_choice, unknown_name, warn
+from .._core.names import order_by_name, positions_of
+from .._core.source import Data, Source
+from .._multilevel.fit import estimate_hyperparameters, fit_genes
+from .._multilevel.posterior import Posterior
+from .._multilevel.priors import Hyperparameters
+from ._samples import Level, cut_levels, read_counts, read_labels, read_size_factors, usable_nodes
+
+_POSITIVE = ("overdispersion_sd", "abundance_scale", "study_sd_shape", "study_sd_rate")
+# A gene in a few thousand may still jitter by a few hundredths of an SD after the last sweep.
+_TOLERABLE_UNCONVERGED = 0.05
+
+
+def fit_multilevel(
+    adata: Data,
+    *,
+    cell_type_key: str | None = None,
+    study_key: str | None = None,
+    method: Literal["ep", "nuts"] = "ep",
+    layer: str | None = None,
+    hierarchy: HierarchySpec = None,
+    study_correlation: float | None = None,
+    hyperparameters: Mapping[str, float] | None = None,
+    genes: Sequence[str] | None = None,
+    client: Any = None,
+    nuts_options: Mapping[str, Any] | None = None,
+    rng: Seed = 0,
+    key_added: str = keys.MULTILEVEL,
+    modality: str | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Estimate what each cell type expresses, free of study effects.
+
+    Counts are negative binomial around a log abundance that is the cell type's own (α) plus an effect of the study
+    (β, with SD ρ). Studies count by what they tell and not by their size, and NaN is left out. With one study, its
+    effect is unknown: ``_study_sd`` is then the prior's typical value, and ``_sd`` includes it.
+
+    Parameters
+    ----------
+    adata
+        Samples × genes counts, such as sorted cells or the result of :func:`scsig.pp.pseudobulk`.
+    cell_type_key, study_key
+        ``obs`` columns. By default those that :func:`scsig.pp.pseudobulk` recorded, else ``"cell_type"`` and
+        ``"study"``. Without a study column, all samples are one study.
+    method
+        ``"ep"`` is expectation propagation. ``"nuts"`` samples the same model with CmdStan, at seconds per gene.
+    layer
+        The layer that holds the counts, by default ``X``.
+    hierarchy
+        A nested mapping, the path of a YAML file that holds one, or a list of ``obs`` columns from coarse to fine.
+        Every node gets a posterior. A sample counts at its own node and at all above it.
+    study_correlation
+        The correlation of a study's effects on its cell types, from 0 (the published model) to below 1. Estimated
+        by default.
+    hyperparameters
+        Values to hold, under the names of ``uns[key_added]["hyperparameters"]``. The rest are estimated.
+    genes
+        Fit only these; the others are NaN. Size factors and hyperparameters still come from all genes.
+    client
+        A :class:`distributed.Client` to fit the blocks of genes on, instead of this process's threads.
+    nuts_options
+        Keywords for :meth:`cmdstanpy.CmdStanModel.sample`. The default is 4 chains of 300 + 500 iterations.
+    rng
+        Seeds NUTS. Expectation propagation draws nothing.
+    key_added
+        The name of the result, and the prefix of its slots.
+    modality
+        The modality to use, for a MuData.
+    copy
+        Return a copy instead of writing in place.
+
+    Returns
+    -------
+    ``None``, or the copy. Tables in ``varm`` are genes × nodes, NaN where a node has no measurement of the gene.
+
+    ``varm["multilevel_mean"]``, ``varm["multilevel_sd"]``
+        The posterior of log abundance. ``exp(mean) * obs["size_factor"]`` is the expected count.
+    ``varm["multilevel_study_sd"]``, ``varm["multilevel_overdispersion"]``
+        The SD of log abundance between studies, and the typical overdispersion within one.
+    ``varm["multilevel_q10"]``, ``varm["multilevel_q50"]``, ``varm["multilevel_q90"]``
+        Quantiles of log abundance in a new study.
+    ``varm["multilevel_study_share"]``, ``varm["multilevel_study_log_bayes_factor"]``
+        The share of variance that lies between studies, and the evidence for any. NaN without two studies.
+    ``varm["multilevel_correlation"]``
+        With several studies, the posterior correlation of each pair of nodes.
+    ``varm["multilevel_r_hat"]``, ``varm["multilevel_ess"]``, ``varm["multilevel_divergent"]``
+        With NUTS: R-hat and bulk effective sample size of α, and the share of divergent transitions.
+    ``layers["study_effect"]``
+        The effect of each sample's study on its type, on the log scale.
+    ``obs["size_factor"]``
+        Computed as in :func:`scsig.pp.size_factors`, if it was absent.
+    ``uns["multilevel"]``
+        The keys, the method, the hierarchy and the ``"hyperparameters"``.
+
+    Examples
+    --------
+    >>> import scsig
+    >>> samples = scsig.datasets.catalogue(n_genes=200)
+    >>> scsig.tl.fit_multilevel(samples)
+    >>> samples.varm["multilevel_mean"].shape
+    (200, 5)
+    """
+    source = Source(adata, modality)
+    storage.require_valid_key(key_added)
+    require_choice("method", method, ("ep", "nuts"))
+    if (client is not None and method != "ep") or (nuts_options and method != "nuts"):
+        raise ValueError("`client` goes with `method='ep'`, and `nuts_options` with `method='nuts'`.")
+    given = _checked_hyperparameters(hyperparameters, study_correlation)
+    chosen = slice(None) if genes is None else positions_of(genes, source.adata.var_names)
+    labels = read_labels(source, cell_type_key, study_key, hierarchy)
+    _require_room(source, labels.node.nunique() + len(set(labels.hierarchy.parent.values())), labels.study.nunique())
+    counts = read_counts(source, layer)
+    size_factor = read_size_factors(source, counts)
+    node = usable_nodes(labels, size_factor)
+    tree = labels.hierarchy.restricted_to(node.dropna())
+    levels = cut_levels(node, labels.study, size_factor, tree)
+
+    by_name = order_by_name(source.adata.var_names)
+    priors, posteriors = [], []
+    for level in levels:
+        priors.append(prior := estimate_hyperparameters(counts, level.design, given, by_name))
+        if method == "ep":
+            posterior = fit_genes(counts[:, chosen], level.design, prior, client)
+        else:
+            from .._multilevel.nuts import sample_genes
+
+            posterior = sample_genes(counts[:, chosen], level.design, prior, nuts_options or {}, rng)
+        _warn_if_unconverged(posterior, source.adata.var_names[chosen], method)
+        posteriors.append(posterior if genes is None else posterior.among(chosen, source.adata.n_vars))
+
+    label_columns = [*labels.columns, *([labels.study_key] if labels.study_key else [])]
+    result = reference.reference_result(
+        key_added,
+        _tables(levels, posteriors),
+        study_correlation=priors[-1].study_correlation,
+        n_studies=levels[-1].design.n_studies,
+        cell_type_key=labels.columns[-1],
+        cell_type_columns=np.array(labels.columns, dtype=object),
+        study_key=labels.study_key,
+        layer=layer,
+        method=method,
+        hyperparameters=priors[-1]._asdict(),
+        lineage_hyperparameters=pd.DataFrame(priors[:-1]).rename(str) if len(priors) > 1 else None,
+        **reference.describe_samples(source, label_columns, tree),
+    )
+    effect_slot = keys.own_slot(keys.STUDY_EFFECT, key_added, keys.MULTILEVEL)
+    result = replace(
+        result,
+        obs={keys.SIZE_FACTOR: size_factor},
+        layers={effect_slot: _study_effects(levels, posteriors, counts)},
+    )
+    return source.store(result, copy=copy)
+
+
+def _checked_hyperparameters(values: Mapping[str, float] | None, study_correlation: float | None) -> dict[str, float]:
+    given = {name: float(value) for name, value in (values or {}).items()}
+    if study_correlation is not None:
+        given["study_correlation"] = float(study_correlation)
+    for name, value in given.items():
+        if name not in Hyperparameters._fields:
+            raise unknown_name("hyperparameter", name, Hyperparameters._fields)
+        if not math.isfinite(value) or (name in _POSITIVE and value <= 0):
+            raise ValueError(f"`{name}` must be a finite{', positive' * (name in _POSITIVE)} number, not {value}.")
+    if not 0 <= given.get("study_correlation", 0) < 1:
+        raise ValueError(f"`study_correlation` must be at least 0 and below 1, not {given['study_correlation']}.")
+    return given
+
+
+def _require_room(source: Source, n_nodes: int, n_studies: int) -> None:
+    n_pairs = n_nodes**2 / 2 * (n_studies > 1)
+    require_memory(
+        source.adata.n_vars * (8 * source.adata.n_obs + 2 * (8 * len(reference.TABLES) * n_nodes + 4 * n_pairs)),
+        f"Fitting {source.adata.n_obs:,} samples × {source.adata.n_vars:,} genes × {n_nodes:,} cell types",
+        "Aggregate cells with `scsig.pp.pseudobulk` first, or work on fewer genes or types.",
+    )
+
+
+def _warn_if_unconverged(posterior: Posterior, genes: pd.Index, method: str) -> None:
+    if (~posterior.converged).mean() > (_TOLERABLE_UNCONVERGED if method == "ep" else 0):
+        unsettled = genes[~posterior.converged]
+        warn(f"The fit did not converge for {len(unsettled):,} of {len(genes):,} genes: {listing(unsettled)}.")
+
+
+def _tables(levels: list[Level], posteriors: list[Posterior]) -> dict[str, Any]:
+    """Join the levels, leaves first. A node or a pair that stands in several levels takes the finest."""
+    nodes = pd.Index(dict.fromkeys(node for level in reversed(levels) for node in level.nodes))
+    n_genes = len(posteriors[0].mean)
+    parts: dict[str, Floats] = {}
+    for level, posterior in zip(levels, posteriors, strict=True):
+        positions = nodes.get_indexer(level.nodes)
+        for part, values in _parts(posterior).items():
+            parts.setdefault(part, np.empty((n_genes, len(nodes))))[:, positions] = values
+        if posterior.correlation.size:
+            later, earlier = np.tril_indices(len(positions), -1)
+            n_pairs = len(nodes) * (len(nodes) - 1) // 2
+            pairs = parts.setdefault(reference.CORRELATION, np.zeros((n_genes, n_pairs), dtype=np.float32))
+            pairs[:, reference.pair_position(positions[later], positions[earlier])] = posterior.correlation
+    return {
+        part: values if part == reference.CORRELATION else pd.DataFrame(values, columns=nodes)
+        for part, values in parts.items()
+    }
+
+
+def _parts(posterior: Posterior) -> dict[str, Floats]:
+    parts = {
+        reference.MEAN: posterior.mean,
+        reference.SD: posterior.sd,
+        reference.STUDY_SD: posterior.study_sd,
+        reference.OVERDISPERSION: posterior.overdispersion,
+        **dict(zip(reference.QUANTILES, np.moveaxis(posterior.quantiles, -1, 0), strict=True)),
+        reference.STUDY_SHARE: posterior.study_share,
+        reference.STUDY_LOG_BAYES_FACTOR: posterior.study_log_bayes_factor,
+    }
+    diagnostics = np.moveaxis(posterior.sampler_diagnostics, -1, 0)
+    return parts | dict(zip((reference.R_HAT, reference.ESS, reference.DIVERGENT), diagnostics, strict=False))
+
+
+def _study_effects(levels: list[Level], posteriors: list[Posterior], counts: Floats) -> Floats:
+    """Give each sample the effect on its own unit, in the finest level that holds it."""
+    effects = np.full(counts.shape, np.nan, dtype=np.float32)
+    for level, posterior in zip(levels, posteriors, strict=True):
+        by_unit = np.ascontiguousarray(posterior.study_effect.T)
+        for sample, unit in zip(level.design.samples, level.design.sample_unit, strict=True):
+            effects[sample] = by_unit[unit]
+    return effects

@@ -1,0 +1,116 @@
+"""What a multilevel fit reads from the user's data: counts, depths and labels, checked."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from .._arrays import Floats
+from .._core import keys
+from .._core.hierarchy import Hierarchy, HierarchySpec, columns_of, labels_of, resolve_hierarchy
+from .._core.messages import listing, warn
+from .._core.scale import ValueRange, require_counts
+from .._core.source import Source
+from .._multilevel.design import Design, group_samples
+from ..pp._size_factors import compute_size_factors
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Each sample's node of the hierarchy and its study, as text. NaN marks a missing label."""
+
+    node: pd.Series
+    study: pd.Series
+    hierarchy: Hierarchy
+    columns: list[str]  # of cell types, coarse to fine
+    study_key: str | None
+
+
+@dataclass(frozen=True)
+class Level:
+    """One cut through the hierarchy, fitted as if its nodes were the cell types."""
+
+    nodes: pd.Index
+    design: Design
+
+
+def default_key(source: Source, role: str, column: str) -> str | None:
+    """Return the column that `pp.pseudobulk` recorded for ``role``, or else ``column`` if there is one."""
+    recorded = source.adata.uns.get(keys.PSEUDOBULK, {}).get(role)
+    return recorded or (column if source.has_column(column) else None)
+
+
+def read_labels(source: Source, cell_type_key: str | None, study_key: str | None, spec: HierarchySpec) -> Labels:
+    """Resolve the keys and the hierarchy."""
+    columns = columns_of(spec)
+    if cell_type_key is None:
+        finest = columns[-1] if len(columns) > 1 else default_key(source, "cell_type_key", keys.CELL_TYPE)
+        cell_type_key = finest or (columns[-1] if columns else keys.CELL_TYPE)
+    above = columns[: columns.index(cell_type_key)] if cell_type_key in columns else columns
+    node = finest_label(source, [*above, cell_type_key])
+    hierarchy = resolve_hierarchy([*above, cell_type_key] if columns else spec, source)
+
+    study_key = study_key or default_key(source, "study_key", keys.STUDY)
+    if study_key == cell_type_key:
+        raise ValueError(f"`cell_type_key` and `study_key` are both {study_key!r}.")
+    study = pd.Series("", node.index) if study_key is None else labels_of(source, study_key)
+    return Labels(node, study, hierarchy, [*above, cell_type_key], study_key)
+
+
+def finest_label(source: Source, columns: list[str]) -> pd.Series:
+    """Return each sample's label in the last of ``columns`` that has one."""
+    label = labels_of(source, columns[0])
+    for column in columns[1:]:
+        finer = labels_of(source, column)
+        label = finer.where(finer.notna(), label)
+    return label
+
+
+def read_counts(source: Source, layer: str | None) -> Floats:
+    """Return dense counts, NaN where unmeasured."""
+    counts = source.dense(layer)
+    require_counts(ValueRange.of(counts), source, layer)
+    return counts
+
+
+def read_size_factors(source: Source, counts: Floats) -> Floats:
+    """Return ``obs["size_factor"]``, or compute it. A sample without counts gets 0."""
+    if not source.has_column(keys.SIZE_FACTOR):
+        return compute_size_factors(counts)[1]
+    size_factor = pd.to_numeric(source.column(keys.SIZE_FACTOR), errors="coerce").to_numpy(float, na_value=np.nan)
+    has_counts = np.array([np.any(row > 0) for row in counts])
+    if len(unusable := source.adata.obs_names[has_counts & ~(np.isfinite(size_factor) & (size_factor > 0))]):
+        raise ValueError(
+            f"obs[{keys.SIZE_FACTOR!r}] is not a positive number for {listing(unusable)}. "
+            "Run `scsig.pp.size_factors`, or drop the column."
+        )
+    return np.where(has_counts, size_factor, 0.0)
+
+
+def usable_nodes(labels: Labels, size_factor: Floats) -> pd.Series:
+    """Return each sample's node, NaN for those that cannot be fitted, which are reported."""
+    unlabelled = (labels.node.isna() | labels.study.isna()).to_numpy()
+    node = labels.node.where(~unlabelled & (size_factor > 0))
+    if node.isna().all():
+        raise ValueError("No sample has both counts and labels.")
+    for left_out, reason in ((unlabelled, "lack a cell type or study"), (size_factor == 0, "have no counts")):
+        if left_out.any():
+            warn(f"{left_out.sum():,} samples {reason} and are left out: {listing(node.index[left_out])}.")
+    if lost := set(labels.node.dropna()) - set(node.dropna()):
+        warn(f"No sample is left of {listing(sorted(lost), 30)}.")
+    return node
+
+
+def cut_levels(node: pd.Series, study: pd.Series, size_factor: Floats, hierarchy: Hierarchy) -> list[Level]:
+    """Cut the hierarchy at each depth, from the top down. A sample counts at its own node and all above it."""
+    paths = {label: hierarchy.path(label) for label in node.dropna().unique()}
+    leaves = set(hierarchy.leaves(paths))
+    study_codes = pd.factorize(study, sort=True)[0]
+    levels = []
+    for depth in range(max(map(len, paths.values()))):
+        at_depth = {
+            label: path[: depth + 1][-1] for label, path in paths.items() if depth < len(path) or label in leaves
+        }
+        codes, nodes = pd.factorize(node.map(at_depth), sort=True)
+        levels.append(Level(pd.Index(nodes), group_samples(codes, study_codes, size_factor)))
+    return levels
