@@ -1,0 +1,51 @@
+"""Weigh genes by what they tell about fractions.
+
+A study's bias is correlated along gene programmes, so a thousand weak markers say less than their number suggests,
+and each amplifies that bias by the inverse of its contrast. Weights therefore fall with rank and with contrast.
+"""
+
+import numpy as np
+
+from .._arrays import Bools, Floats, Ints
+from .inputs import Prior
+
+HALF_WEIGHT_RANK = 50
+FULL_WEIGHT_CONTRAST = 1.5
+CAUTION_IN_SDS = 1.0
+LEAD_PENALTY = 0.5
+BALANCE = 1.0
+LEAST_WEIGHT = 0.003
+MOST_GENES = 2000
+
+
+def marker_weights(prior: Prior, usable: Bools) -> Floats:
+    """Return each gene's weight under a typical mismatch, from its best rank over all ordered pairs of types."""
+    n_genes, n_types = prior.log_mean.shape
+    # A gene that a third type expresses more separates the pair less.
+    behind = prior.log_mean.max(axis=1, keepdims=True) - prior.log_mean
+    assured = prior.log_mean - CAUTION_IN_SDS * np.sqrt(prior.cohort_variance) - LEAD_PENALTY * behind
+    assured[~usable] = -np.inf
+    n_ranked = min(n_genes, 12 * HALF_WEIGHT_RANK)
+    by_rank = 1 / (1 + (np.arange(n_ranked) / HALF_WEIGHT_RANK) ** 2)
+    by_type = np.ascontiguousarray(prior.log_mean.T)
+    weights = np.zeros((n_types, n_genes))
+    for own, own_weights in zip(np.ascontiguousarray(assured.T), weights, strict=True):
+        for contrast in own - by_type:
+            top = np.argpartition(-contrast, n_ranked - 1)[:n_ranked]
+            top = top[np.lexsort((top, -contrast[top]))]
+            own_weights[top] = np.maximum(
+                own_weights[top], by_rank * np.clip(contrast[top] / FULL_WEIGHT_CONTRAST, 0, 1)
+            )
+    # Types with few markers get as much say as types with many.
+    weights *= (HALF_WEIGHT_RANK / (weights.sum(axis=1, keepdims=True) + 0.1 * HALF_WEIGHT_RANK)) ** BALANCE
+    return np.where(usable, np.maximum(weights.max(axis=0), LEAST_WEIGHT), 0)
+
+
+def heaviest(weights: Floats, most: int = MOST_GENES) -> Ints:
+    """Return the positions of the genes that carry most weight, in order of position."""
+    return np.sort(np.argsort(-weights, kind="stable")[: min(most, np.count_nonzero(weights))])
+
+
+def relaxed(weights: Floats, severity: float) -> Floats:
+    """Move weights towards one as the mismatch vanishes: without bias, the likelihood weighs genes best."""
+    return 1 / (1 + severity**2 * (1 / weights - 1))

@@ -1,0 +1,103 @@
+"""Each type's expression in the cohort and in each sample, given the amounts.
+
+Profiles stay on the reference's scale: the shift that a gene's types share is put down to the platform, and left out.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._arrays import Bools, Floats, Ints
+from .._parallel import map_blocks
+from .inputs import Cohort, Prior
+from .level import TYPE_SHIFT_SHARE, Level, shifts
+from .marginal import MarginalFit, with_unexplained
+from .mixture import Mixture, Residuals, residuals
+from .variances import gene_scales
+
+DONOR_SHARE = 0.5  # Of the variance common to all types; the rest is technical.
+COHORT_GAIN = 1.0
+SLOPE_VARIANCE = 1.0
+VALUES_IN_A_BLOCK = 100_000
+
+
+@dataclass(frozen=True)
+class Purified:
+    """The arrays that purification fills, in the shape of the user's data and NaN until then."""
+
+    cohort: Floats  # genes × types, linear
+    movement: Floats  # genes × types: root mean square log distance of the samples' profiles from the prior
+    samples: list[Floats]  # For each type, samples × genes, linear. Empty if only the cohort's are wanted.
+    rows: Ints  # The samples that were fitted.
+
+    @classmethod
+    def empty(cls, fitted: Bools, n_genes: int, n_types: int, *, per_sample: bool) -> "Purified":
+        """Allocate the arrays."""
+        samples: list[Floats] = [
+            np.full((len(fitted), n_genes), np.nan, np.float32) for _ in range(n_types * per_sample)
+        ]
+        return cls(*np.full((2, n_genes, n_types), np.nan), samples, np.flatnonzero(fitted))
+
+    def put(self, columns: Ints, cell_type: int, prior: Floats, moved: Floats) -> None:
+        """Store some genes of one type, from their log ``prior`` and each sample's log distance from it."""
+        self.cohort[columns, cell_type] = np.exp(prior + moved.mean(axis=0))
+        self.movement[columns, cell_type] = np.sqrt(np.mean(moved**2, axis=0))
+        if self.samples:
+            self.samples[cell_type][np.ix_(self.rows, columns)] = np.exp(prior + moved, dtype=np.float32)
+
+
+def purify(fit: MarginalFit, cohort: Cohort, prior: Prior, columns: Ints, log_factors: Floats, into: Purified) -> None:
+    """Write the profiles of all genes of ``cohort`` and ``prior`` to their ``columns`` of ``into``."""
+    amounts = fit.amounts.copy()
+    amounts[:, :-1] *= np.exp(log_factors)
+    amounts *= fit.amounts.sum(axis=1, keepdims=True) / amounts.sum(axis=1, keepdims=True)
+    level = replace(fit.level, amounts=amounts.mean(axis=0))
+
+    def work(genes: slice) -> None:
+        some, own_prior = cohort.of_genes(genes), with_unexplained(prior.of_genes(genes))
+        mixture, own_shift = _cohort_profiles(some, own_prior, fit, level, amounts)
+        residual = residuals(some, mixture, amounts)
+        pull = residual.value * residual.signal / residual.variance * mixture.scale
+        variance = np.log1p(mixture.spread)
+        donor_effect = DONOR_SHARE * mixture.noise * pull
+        pull /= residual.expected * (1 + residual.relative_spread)
+        for index in range(amounts.shape[1] - 1):
+            own = amounts[:, [index]] * (mixture.mean[:, index] * variance[:, index]) * pull
+            moved = COHORT_GAIN * own_shift[:, index] + donor_effect + own
+            into.put(columns[genes], index, own_prior.log_median[:, index], moved)
+
+    block_size = int(np.clip(VALUES_IN_A_BLOCK // len(amounts), 200, 2000))
+    map_blocks(work, len(columns), block_size, description="Purifying")
+
+
+def _cohort_profiles(
+    cohort: Cohort, prior: Prior, fit: MarginalFit, level: Level, amounts: Floats
+) -> tuple[Mixture, Floats]:
+    """Learn each gene's shifts, from its level and from how it follows the amounts across samples."""
+    n_samples, n_components = amounts.shape
+    shared_shift, own_shift = shifts(cohort, prior, level)
+    own_variance = SLOPE_VARIANCE * (prior.cohort_variance + TYPE_SHIFT_SHARE * level.mismatch) + 1e-3
+    prior_covariance = own_variance[:, :, None] * np.eye(n_components) + (1 - TYPE_SHIFT_SHARE) * level.mismatch
+    expected = level.expected_profiles(prior)
+    total = shared_shift[:, None] + own_shift
+    products = (amounts[:, :, None] * amounts[:, None, :]).reshape(n_samples, -1)
+    mixture = fit.variation.mixture(expected * np.exp(total), prior)
+    spent = min(0.9, level.severity / n_samples)
+    for _ in range(3):
+        scale = gene_scales(residuals(cohort, replace(mixture, scale=1.0), amounts), spent)
+        mixture = replace(mixture, scale=scale)
+        score, information = _regress(residuals(cohort, mixture, amounts), mixture, amounts, products)
+        target = score + (information @ total[..., None])[..., 0]
+        pull = np.linalg.solve(np.eye(n_components) + information @ prior_covariance, target[..., None])
+        total += np.clip((prior_covariance @ pull)[..., 0] - total, -1, 1)
+        own_shift = own_variance * pull[..., 0]
+        mixture = replace(mixture, mean=expected * np.exp(total))
+    return mixture, own_shift
+
+
+def _regress(fit: Residuals, mixture: Mixture, amounts: Floats, products: Floats) -> tuple[Floats, Floats]:
+    """Return each gene's score and information in the log shifts of its components."""
+    slope = fit.measured * fit.signal / fit.expected
+    score = mixture.mean * ((slope * fit.value / fit.variance).T @ amounts)
+    information = ((slope**2 / fit.variance).T @ products).reshape(*score.shape, -1)
+    return score, information * mixture.mean[:, :, None] * mixture.mean[:, None, :]
