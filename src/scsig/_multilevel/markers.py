@@ -22,3 +22,11 @@ def lower_bound(
     for rival in rivals:
         bound = np.minimum(bound, mean[:, own] - mean[:, rival] - ndtri(level) * contrast_sd(own, rival))
     return bound / np.log(2)
+
+
+def above_background(bound: Floats, mean: Floats, sd: Floats, level: float, background: float) -> Floats:
+    """Turn a ``bound`` on log2(own / rival) into one on log2(own / (rival + background)).
+
+    Sequencing cannot show a ratio to a rival that is far below one count, so only abundant genes keep a large one.
+    """
+    return -np.log2(np.exp2(-bound) + background * np.exp(ndtri(level) * sd - mean))

@@ -120,7 +120,7 @@ def _summarise_studies(inference: Inference, design: Design, prior: Hyperparamet
         study_sd=average(weight, sites.study_sd),
         overdispersion=_overdispersion(inference, abundance, design, prior),
         study_log_bayes_factor=np.where(n_studies > 1, sites.log_marginal - sites.log_evidence[..., 0], np.nan),
-        quantiles=_mixture_quantiles(weight[..., 1:], sites.mean[..., 1:], (variances + sites.study_sd**2)[..., 1:]),
+        quantiles=mixture_quantiles(weight[..., 1:], sites.mean[..., 1:], (variances + sites.study_sd**2)[..., 1:]),
         correlation=relative[:, first, second] * coupled[:, first] * coupled[:, second],
         study_effect=abundance - mean[:, design.unit_type],
         converged=converged,
@@ -135,14 +135,14 @@ def _overdispersion(inference: Inference, abundance: Floats, design: Design, pri
     return np.exp(design.sum_by_type(np.nan_to_num(log_overdispersion)) / n_studies)
 
 
-def _mixture_quantiles(weight: Floats, means: Floats, variances: Floats) -> Floats:
-    """Solve for the quantiles of a mixture of normals by Newton's method, from those of a normal like it."""
-    sds = np.sqrt(variances)
-    quantiles = average(weight, means)[..., None] + average(weight, sds)[..., None] * ndtri(QUANTILES)
-    longest_step = 0.5 * average(weight, sds)[..., None]
-    weight, means, sds = (part[..., None, :] for part in (weight, means, sds))
+def mixture_quantiles(weight: Floats, means: Floats, variances: Floats) -> Floats:
+    """Solve for the `QUANTILES` of mixtures of normals along the last axis by Newton's method."""
+    centre = average(weight, means)[..., None]
+    spread = np.sqrt(average(weight, variances + (means - centre) ** 2))[..., None]
+    quantiles = centre + 0.9 * spread * ndtri(QUANTILES)  # Heavy tails draw these quantiles in.
+    weight, means, sds = (part[..., None, :] for part in (weight, means, np.sqrt(variances)))
     for _ in range(_NEWTON_STEPS):
         z = (quantiles[..., None] - means) / sds
         density = average(weight / sds, np.exp(-0.5 * z * z)) / np.sqrt(2 * np.pi)
-        quantiles -= np.clip((average(weight, ndtr(z)) - QUANTILES) / density, -longest_step, longest_step)
+        quantiles -= np.clip((average(weight, ndtr(z)) - QUANTILES) / density, -0.3 * spread, 0.3 * spread)
     return quantiles

@@ -13,7 +13,7 @@ _LOG_ROOT_2_PI = 0.5 * math.log(2 * math.pi)
 class Hyperparameters(NamedTuple):
     """What all genes share. The defaults hold where the design cannot tell, and centre the hyperpriors elsewhere."""
 
-    overdispersion_intercept: float = -1.5  # λ0
+    overdispersion_intercept: float = -2.0  # λ0
     overdispersion_slope: float = -0.25  # λ1
     overdispersion_sd: float = 1.0  # δ
     abundance_location: float = 0.0  # ξ

@@ -8,7 +8,7 @@ from .._core.markers import best_first, marker_slots, rivals_of
 from .._core.messages import unknown_name
 from .._core.reference import load_reference, require_same_fit
 from .._core.source import Data, Source
-from .._multilevel.markers import second_fold_change
+from .._multilevel.markers import lower_bound, second_fold_change
 
 
 def markers(
@@ -36,8 +36,9 @@ def markers(
 
     Returns
     -------
-    A row per marker, with ``cell_type``, ``gene``, ``second_fold_change`` (log2), ``score`` (its lower bound, above 0
-    for a sure marker), ``runner_up`` (the highest rival), ``mean`` (log abundance) and ``rank`` (from 1).
+    A row per marker, with ``cell_type``, ``gene``, ``second_fold_change`` (log2), ``lower_bound`` (on that, above 0
+    for a sure marker), ``score`` (that it is ranked by), ``runner_up`` (the highest rival), ``mean`` (log abundance)
+    and ``rank`` (from 1).
 
     Examples
     --------
@@ -63,11 +64,13 @@ def markers(
     tables = []
     for own, order in zip(positions, best_first(scores.iloc[:, positions]).T, strict=True):
         ratio, runner_up = second_fold_change(reference.mean, own, rivals[own])
+        bound = lower_bound(reference.mean, reference.contrast_sd, own, rivals[own], record["params"]["level"])
         best = order[ratio[order] > 0][: n and int(n)]
         columns = {
             "cell_type": reference.cell_types[own],
             "gene": reference.genes[best],
             "second_fold_change": ratio[best],
+            "lower_bound": bound[best],
             "score": scores.to_numpy()[best, own],
             "runner_up": reference.cell_types[runner_up[best]],
             "mean": reference.mean[best, own],

@@ -12,7 +12,9 @@ from .._core.markers import best_first, marker_slots, rivals_of
 from .._core.messages import listing, warn
 from .._core.reference import load_reference, made_from
 from .._core.source import Data, Source
-from .._multilevel.markers import lower_bound, second_fold_change
+from .._multilevel.markers import above_background, lower_bound, second_fold_change
+
+_LEVEL_OF_A_MARKER = 0.9
 
 
 def rank_markers(
@@ -20,7 +22,8 @@ def rank_markers(
     *,
     cell_types: Sequence[str] | None = None,
     siblings: bool = False,
-    level: float = 0.9,
+    level: float = 0.975,
+    background: float = 1.0,
     key: str = keys.MULTILEVEL,
     key_added: str = keys.RANK_MARKERS,
     modality: str | None = None,
@@ -29,8 +32,8 @@ def rank_markers(
     """Rank genes by how surely they are higher in one cell type than in every other.
 
     The second-fold-change is a gene's abundance in a type over that in its highest rival. The plain ratio favours
-    barely expressed genes, so the score is a lower bound on it from the joint posterior, in which the effects of
-    shared studies cancel. A gene that a rival never measured is NaN and ranks last.
+    barely expressed genes, so the score is a lower bound from the joint posterior, in which the effects of shared
+    studies cancel, on the ratio to the rival plus a background. A gene that a rival never measured is NaN and ranks last.
 
     Parameters
     ----------
@@ -42,7 +45,9 @@ def rank_markers(
     siblings
         Compare each node of the hierarchy only with the other children of its parent.
     level
-        The posterior probability with which the ratio to each rival exceeds the score.
+        The posterior probability with which the ratio to each rival exceeds its bound.
+    background
+        Counts at size factor 1 that are added to the rival for the score. 0 ranks by the bound on the plain ratio.
     key
         The fit to read.
     key_added
@@ -57,7 +62,7 @@ def rank_markers(
     ``None``, or the copy.
 
     ``varm["second_fold_change"]``, ``varm["rank_markers_score"]``
-        Genes × types, in log2: the ratio, which is negative where a rival is higher, and its lower bound.
+        Genes × types, in log2: the ratio, which is negative where a rival is higher, and the score.
     ``uns["rank_markers"]``
         The same in the layout of :func:`scanpy.tl.rank_genes_groups`, with NaN for p-values. Pass
         ``key="rank_markers"`` to scanpy's accessors and plots.
@@ -77,6 +82,8 @@ def rank_markers(
         raise ValueError(f"`key_added` would overwrite the fit in uns[{key!r}].")
     if not 0.5 <= level < 1:
         raise ValueError(f"`level` must be at least 0.5 and below 1, not {level}.")
+    if not 0 <= background < np.inf:
+        raise ValueError(f"`background` must be a number of at least 0, not {background}.")
     reference = load_reference(source, key)
     if cell_types is not None:
         reference = load_reference(source, key, sorted({str(node) for node in np.atleast_1d(cell_types)}))
@@ -88,11 +95,15 @@ def rank_markers(
 
     groups = reference.cell_types[list(rivals)]
     ratios, scores = (pd.DataFrame(np.nan, reference.genes, groups) for _ in range(2))
+    without_marker = []
     for group, (own, others) in zip(groups, rivals.items(), strict=True):
         ratios[group] = second_fold_change(reference.mean, own, others)[0]
-        scores[group] = lower_bound(reference.mean, reference.contrast_sd, own, others, level)
-    if len(without := groups[~(scores > 0).any()]):
-        warn(f"No gene is surely higher in {listing(without, 30)} than in every rival.")
+        bound = lower_bound(reference.mean, reference.contrast_sd, own, others, level)
+        scores[group] = above_background(bound, reference.mean[:, own], reference.sd[:, own], level, background)
+        if not (lower_bound(reference.mean, reference.contrast_sd, own, others, _LEVEL_OF_A_MARKER) > 0).any():
+            without_marker.append(group)
+    if without_marker:
+        warn(f"Found no marker of {listing(without_marker, 30)}: no gene is clearly higher there than in every rival.")
 
     record = _scanpy_layout(ratios, scores)
     record["params"] = {
@@ -101,6 +112,7 @@ def rank_markers(
         "method": "second_fold_change",
         "use_raw": False,
         "level": level,
+        "background": background,
         "siblings": bool(siblings),
     } | ({"layer": reference.layer} if reference.layer else {})
     record |= made_from(key, reference)

@@ -1,0 +1,106 @@
+// The multilevel model for one gene, given the hyperparameters. A unit is one cell type in one study.
+//
+// Centred study effects diverge where counts are few, and non-centred ones crawl where they are many. Here each
+// location is a standardised deviation from the Gaussian posterior it would have if each unit were a normal
+// observation, given the current study SDs and overdispersions. That moves between the two forms unit by unit.
+// It is only a change of variables: the density is exact.
+data {
+  int n_samples;
+  int n_units;
+  int n_types;
+  int n_shared;                                  // studies with several types
+  vector[n_samples] count;                       // estimated counts need not be whole
+  vector[n_samples] log_size_factor;
+  array[n_samples] int sample_unit;
+  array[n_units] int unit_type;
+  array[n_units] int unit_study;                 // 0 unless shared
+  vector[n_units] shared_loading;                // sqrt(r) in a shared study, else 0
+  vector[n_units] own_loading;                   // what remains of the study effect; 0 with one study in all
+
+  real overdispersion_intercept;
+  real overdispersion_slope;
+  real overdispersion_sd;
+  real abundance_location;
+  real abundance_scale;
+  real abundance_shape;
+  real study_sd_shape;
+  real study_sd_rate;
+}
+transformed data {
+  int n_locations = n_types + n_shared;
+  vector[n_units] n = zeros_vector(n_units);
+  vector[n_units] total = zeros_vector(n_units);
+  vector[n_units] depth = zeros_vector(n_units);
+  for (s in 1:n_samples) {
+    n[sample_unit[s]] += 1;
+    total[sample_unit[s]] += count[s];
+    depth[sample_unit[s]] += exp(log_size_factor[s]);
+  }
+  vector[n_units] observed = log((total + 0.1) ./ depth);
+  vector[n_units] trend = overdispersion_intercept + overdispersion_slope * observed;
+  real lean = sqrt(2 / pi()) * abundance_shape / hypot(1, abundance_shape);
+  real prior_mean = abundance_location + abundance_scale * lean;
+  real prior_precision = inv(square(abundance_scale) * (1 - square(lean)));
+}
+parameters {
+  vector<lower=0>[n_types] study_sd;
+  vector[n_locations] raw_location;
+  vector[n_units] raw_abundance;
+  vector[n_units] raw_overdispersion;
+}
+transformed parameters {
+  vector[n_types] alpha;
+  vector[n_units] abundance;
+  vector[n_units] log_overdispersion;
+  real log_density;                              // of the study effects, with the Jacobian
+  {
+    vector[n_units] information = total ./ (1 + total ./ n .* exp(trend + overdispersion_sd * raw_overdispersion));
+    vector[n_units] shared_sd = shared_loading .* study_sd[unit_type];
+    vector[n_units] own_sd = own_loading .* study_sd[unit_type];
+    vector[n_units] damping = inv(1 + information .* square(own_sd));
+    vector[n_units] weight = information .* damping;
+
+    matrix[n_locations, n_locations] precision
+      = diag_matrix(append_row(rep_vector(prior_precision, n_types), ones_vector(n_shared)));
+    vector[n_locations] shift = append_row(rep_vector(prior_precision * prior_mean, n_types), zeros_vector(n_shared));
+    for (i in 1:n_units) {
+      int c = unit_type[i];
+      precision[c, c] += weight[i];
+      shift[c] += weight[i] * observed[i];
+      if (unit_study[i] > 0) {
+        int d = n_types + unit_study[i];
+        precision[c, d] = weight[i] * shared_sd[i];
+        precision[d, c] = precision[c, d];
+        precision[d, d] += precision[c, d] * shared_sd[i];
+        shift[d] += precision[c, d] * observed[i];
+      }
+    }
+    matrix[n_locations, n_locations] root = cholesky_decompose(precision);
+    vector[n_locations] locations = mdivide_right_tri_low((mdivide_left_tri_low(root, shift) + raw_location)', root)';
+    alpha = head(locations, n_types);
+
+    vector[n_units] expected = alpha[unit_type];
+    for (i in 1:n_units) {
+      if (unit_study[i] > 0) expected[i] += shared_sd[i] * locations[n_types + unit_study[i]];
+    }
+    vector[n_units] own_effect = own_sd .* weight .* (observed - expected) + sqrt(damping) .* raw_abundance;
+    abundance = expected + own_sd .* own_effect;
+    log_overdispersion = overdispersion_intercept + overdispersion_slope * abundance
+                         + overdispersion_sd * raw_overdispersion;
+    log_density = std_normal_lpdf(append_row(tail(locations, n_shared), own_effect))
+                  + 0.5 * sum(log(damping)) - sum(log(diagonal(root)));
+  }
+}
+model {
+  vector[n_units] inverse_overdispersion = exp(-log_overdispersion);
+  vector[n_samples] log_odds = (abundance + log_overdispersion)[sample_unit] + log_size_factor;
+  vector[n_samples] trials = count + inverse_overdispersion[sample_unit];
+
+  alpha ~ skew_normal(abundance_location, abundance_scale, abundance_shape);
+  study_sd ~ gamma(study_sd_shape, study_sd_rate);
+  raw_overdispersion ~ std_normal();
+  target += log_density;
+  // The negative binomial, written out for counts that are not whole.
+  target += sum(lgamma(trials)) - dot_product(n, lgamma(inverse_overdispersion))
+            + dot_product(count, log_odds) - dot_product(trials, log1p_exp(log_odds));
+}
