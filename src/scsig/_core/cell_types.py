@@ -1,0 +1,23 @@
+"""Number the cell types of a data set."""
+
+import pandas as pd
+
+from .._arrays import Ints
+from . import keys
+from .hierarchy import labels_of
+from .messages import warn
+from .source import Source
+
+
+def numbered_types(source: Source, cell_type_key: str | None) -> tuple[Ints, pd.Index]:
+    """Return each observation's position among the sorted labels, -1 if it has none, and those labels as text.
+
+    The column is by default the one that ``pp.pseudobulk`` recorded, or else ``"cell_type"``.
+    """
+    key = cell_type_key or source.adata.uns.get(keys.PSEUDOBULK, {}).get("cell_type_key", keys.CELL_TYPE)
+    types, labels = pd.factorize(labels_of(source, key), sort=True)
+    if labels.empty:
+        raise ValueError(f"obs[{key!r}] holds no labels.")
+    if n_unlabelled := (types < 0).sum():
+        warn(f"{n_unlabelled:,} of {len(types):,} observations lack a label in {key!r} and are left out.")
+    return types, labels

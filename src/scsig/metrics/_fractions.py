@@ -1,0 +1,69 @@
+"""Measures of estimated fractions."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy.special import rel_entr
+from scipy.stats import rankdata
+
+from .._arrays import Floats
+from .._core import keys
+from .._core.messages import require_choice
+from ._tables import aligned, row_correlations, row_means
+
+
+def score_fractions(
+    estimated: pd.DataFrame, truth: pd.DataFrame, *, by: Literal["cell_type", "sample", "all"] = "cell_type"
+) -> pd.DataFrame:
+    """Compare estimated with true fractions.
+
+    Parameters
+    ----------
+    estimated, truth
+        Samples × types tables, aligned by name. Every sample and type of ``truth`` is scored as it stands, without
+        renormalising. A pair with NaN on either side is skipped.
+    by
+        Give a row for each type (across samples), for each sample (across types), or one for all values together.
+
+    Returns
+    -------
+    The columns ``mae`` (mean absolute error), ``rmse``, ``jensen_shannon`` (the divergence in bits, from 0 to 1,
+    after scaling each side to sum to 1), ``pearson`` and ``spearman``. A correlation with a constant is NaN.
+
+    Examples
+    --------
+    >>> import scsig
+    >>> bulk = scsig.datasets.cohort()
+    >>> scores = scsig.metrics.score_fractions(bulk.obsm["true_rna_shares"], bulk.obsm["true_fractions"])
+    >>> list(scores.columns), len(scores)
+    (['mae', 'rmse', 'jensen_shannon', 'pearson', 'spearman'], 5)
+    """
+    require_choice("by", by, ("cell_type", "sample", "all"))
+    # A table taken straight from obsm has escaped labels.
+    stored = {keys.escape(str(label)): label for label in estimated.columns}
+    truth = truth.rename(columns=lambda label: label if label in estimated.columns else stored.get(label, label))
+    pair = np.array([aligned(estimated, truth.index, truth.columns, "estimated"), truth.to_numpy(dtype=float)])
+    if (pair < 0).any():
+        raise ValueError(f"Fractions cannot be negative, but one is {np.nanmin(pair):.3g}.")
+    pair[:, np.isnan(pair).any(axis=0)] = np.nan
+    rows, names = {
+        "cell_type": (pair.transpose(0, 2, 1), truth.columns),
+        "sample": (pair, truth.index),
+        "all": (pair.reshape(2, 1, -1), ["all"]),
+    }[by]
+    error = rows[0] - rows[1]
+    scores = {
+        "mae": row_means(np.abs(error)),
+        "rmse": np.sqrt(row_means(error**2)),
+        "jensen_shannon": _jensen_shannon(np.nan_to_num(rows)),
+        "pearson": row_correlations(*rows),
+        "spearman": row_correlations(*rankdata(rows, axis=2, nan_policy="omit")),
+    }
+    return pd.DataFrame(scores, names)
+
+
+def _jensen_shannon(rows: Floats) -> Floats:
+    totals = rows.sum(axis=2, keepdims=True)
+    shares = rows / np.where(totals > 0, totals, np.nan)
+    return rel_entr(shares, shares.mean(axis=0)).sum(axis=2).mean(axis=0) / np.log(2)

@@ -1,0 +1,166 @@
+"""Deconvolution by linear regression on a signature."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from .._arrays import Floats
+from .._core import keys, storage
+from .._core.deconvolved import CELLS, FRACTIONS, RNA
+from .._core.genes import match_genes
+from .._core.messages import listing, require_choice, warn
+from .._core.scale import require_linear
+from .._core.source import Data, Source
+from .._deconvolution import linear
+from .._parallel import map_blocks
+
+_REGRESSIONS = {
+    "svr": linear.support_vector_regression,
+    "nnls": linear.non_negative_least_squares,
+    "llsr": linear.linear_least_squares,
+    "constrained": linear.constrained_least_squares,
+}
+_OTHER = "other"
+_COSINE_OF_TWINS = 0.999
+
+
+def deconvolve_linear(
+    bulk: Data,
+    signature: pd.DataFrame,
+    *,
+    method: Literal["svr", "nnls", "llsr", "constrained"] = "svr",
+    layer: str | None = None,
+    weights: pd.Series | None = None,
+    signature_total: float | None = None,
+    per_cell: bool = False,
+    key_added: str | None = None,
+    modality: str | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Estimate fractions by regressing each bulk sample on a signature. These are the papers' baselines.
+
+    Parameters
+    ----------
+    bulk
+        Samples × genes linear expression in any unit. Each sample is fitted on the genes that it measured.
+    signature
+        Genes × types linear expression, as from :func:`signature`.
+    method
+        ``"svr"``: ν-support-vector regression, as in CIBERSORT. ``"nnls"``: non-negative least squares. ``"llsr"``:
+        least squares with an intercept, negative weights set to zero. ``"constrained"``: least squares with fractions
+        that sum to at most 1, as in EPIC; the remainder is the column ``"other"``.
+    layer
+        The layer that holds the expression, by default ``X``.
+    weights
+        For ``"nnls"`` and ``"constrained"``, the weight of each signature gene's squared error.
+    signature_total
+        For ``"constrained"``, what a whole transcriptome sums to in the signature's unit: 1e6 for CPM or TPM.
+        ``bulk`` must then hold whole transcriptomes, and ``"other"`` is the share of all RNA that the types do not
+        explain. By default it is the unexplained share of the signature genes alone.
+    per_cell
+        Whether the signature is in amounts per cell, so that the result is fractions of cells and not of RNA.
+    key_added
+        The key of the result, by default the name of the method.
+    modality
+        The modality to use, for a MuData.
+    copy
+        Whether to return a copy instead of writing in place.
+
+    Returns
+    -------
+    Writes ``obsm["<key>_fractions"]``, NaN for a sample that cannot be fitted, and ``uns["<key>"]``. Read the
+    fractions with ``get.fractions(bulk, key="<key>", kind="rna")``.
+
+    Examples
+    --------
+    >>> import scsig
+    >>> bulk = scsig.datasets.cohort(n_samples=4)
+    >>> signature = scsig.tl.signature(scsig.datasets.catalogue(), n_genes=100)
+    >>> scsig.tl.deconvolve_linear(bulk, signature, method="nnls")
+    >>> bulk.obsm["nnls_fractions"].shape
+    (4, 5)
+    """
+    require_choice("method", method, _REGRESSIONS)
+    key = method if key_added is None else key_added
+    storage.require_valid_key(key)
+    if weights is not None and method not in ("nnls", "constrained"):
+        raise ValueError("`weights` applies only to the methods 'nnls' and 'constrained'.")
+    if signature_total is not None and not (method == "constrained" and signature_total > 0):
+        raise ValueError("`signature_total` must be positive, and applies only to the method 'constrained'.")
+    signature = _checked(signature)
+    labels = [*signature.columns, _OTHER] if method == "constrained" else list(signature.columns)
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"Each cell type needs a name of its own, but the result would have {listing(labels, 30)}.")
+
+    source = Source(bulk, modality)
+    match = match_genes(source.adata, signature.index)
+    expression = source.dense(layer)
+    shared = signature.iloc[match.reference]
+    mixtures, profiles = expression[:, match.data].astype(float), shared.to_numpy()
+    require_linear(mixtures, profiles.mean(axis=1), source, layer)
+    _warn_of_unidentified_types(shared)
+    root_weights = np.ones(len(shared)) if weights is None else np.sqrt(_aligned(weights, shared.index))
+
+    def fit(row: slice) -> Floats:
+        measured = ~np.isnan(mixtures[row.start])
+        design, mixture = profiles[measured], mixtures[row.start, measured]
+        if len(mixture) < design.shape[1] or not (mixture * root_weights[measured]).any() or not design.any():
+            return np.full(len(labels), np.nan)
+        if method != "constrained":
+            found = _REGRESSIONS[method](design * root_weights[measured, None], mixture * root_weights[measured])
+        elif signature_total is None:
+            found = _constrained_on_shared_genes(design, mixture, root_weights[measured])
+        else:
+            mixture = mixture * signature_total / np.nansum(expression[row.start], dtype=float)
+            found = _REGRESSIONS[method](design * root_weights[measured, None], mixture * root_weights[measured])
+        return found / (found.sum() or np.nan)
+
+    fractions = pd.DataFrame(map_blocks(fit, len(mixtures), 1, description="Deconvolving"), columns=labels)
+    if len(failed := source.adata.obs_names[fractions.isna().any(axis=1)]):
+        warn(f"{len(failed):,} samples show too little of the signature's genes and get NaN: {listing(failed)}.")
+    record = {"method": method, "kind": CELLS if per_cell else RNA, "n_genes": len(shared)}
+    return source.store(storage.Result(key, uns=record, obsm={keys.slot(key, FRACTIONS): fractions}), copy=copy)
+
+
+def _constrained_on_shared_genes(design: Floats, mixture: Floats, root_weights: Floats) -> Floats:
+    """Fit with every column scaled to the same total, as EPIC does, then undo that scaling among the known types."""
+    totals = np.where(design.any(axis=0), design.sum(axis=0), np.inf)
+    shares = linear.constrained_least_squares(
+        design / totals * root_weights[:, None], mixture / mixture.sum() * root_weights
+    )
+    amounts = shares[:-1] / totals
+    return np.append(amounts / (amounts.sum() or 1) * shares[:-1].sum(), shares[-1])
+
+
+def _checked(signature: pd.DataFrame) -> pd.DataFrame:
+    if not isinstance(signature, pd.DataFrame):
+        raise TypeError(f"The signature must be a genes × types DataFrame, not a {type(signature).__name__}.")
+    if signature.shape[1] < 2:
+        raise ValueError(f"Deconvolution needs at least two cell types; the signature has {listing(signature)}.")
+    if len(text := signature.select_dtypes(exclude="number").columns):
+        raise ValueError(f"The signature's columns {listing(text)} are not numbers. Genes belong in its index.")
+    signature = signature.rename(columns=str).sort_index(axis="columns").astype(float)
+    if (signature < 0).any(axis=None) or np.isinf(signature).any(axis=None):
+        raise ValueError("The signature must be linear expression, but it holds negative or infinite values.")
+    if len(incomplete := signature.index[signature.isna().any(axis=1)]):
+        warn(f"{len(incomplete):,} genes of the signature lack a value and are left out: {listing(incomplete)}.")
+    return signature.dropna()
+
+
+def _aligned(weights: pd.Series, genes: pd.Index) -> Floats:
+    aligned = weights[~weights.index.duplicated(keep=False)].reindex(genes).astype(float)
+    if len(bad := genes[~aligned.between(0, np.inf, inclusive="left")]):
+        raise ValueError(f"`weights` needs one finite, non-negative value for each gene, but not for {listing(bad)}.")
+    return aligned.to_numpy()
+
+
+def _warn_of_unidentified_types(signature: pd.DataFrame) -> None:
+    lengths = np.linalg.norm(signature, axis=0)
+    if len(silent := signature.columns[lengths == 0]):
+        warn(f"The signature is zero on all shared genes for {listing(silent)}.")
+    directions = signature.to_numpy() / np.where(lengths > 0, lengths, 1)
+    for pair in np.argwhere(np.triu(directions.T @ directions, 1) > _COSINE_OF_TWINS):
+        warn(f"The signature barely tells {listing(signature.columns[pair])} apart: trust only their sum.")
