@@ -48,9 +48,8 @@ def blocks(n_items: int, block_size: int) -> list[slice]:
 
 def progress(total: int, description: str | None) -> tqdm:
     """Return a bar that appears only once a call has proved long, and never without a description."""
-    return tqdm(
-        total=total, desc=description, delay=_SECONDS_BEFORE_PROGRESS_BAR, leave=False, disable=description is None
-    )
+    timing = {"delay": _SECONDS_BEFORE_PROGRESS_BAR, "mininterval": 1.0}
+    return tqdm(total=total, desc=description, leave=False, disable=description is None, **timing)
 
 
 def map_blocks(
