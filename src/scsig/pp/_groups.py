@@ -1,5 +1,7 @@
 """Sort cells into groups by their labels."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +9,7 @@ import pandas as pd
 
 from .._arrays import Ints
 from .._core.messages import listing, warn
+from ._tables import as_labels
 
 _CELLS_TO_GLANCE_AT = 2_000
 
@@ -43,16 +46,7 @@ class Groups:
         return True
 
 
-def as_labels(column: pd.Series) -> pd.Categorical:
-    """Return a column as categories that can be saved. Blank text is a missing label."""
-    labels = pd.Categorical(column)
-    if labels.categories.inferred_type.startswith("mixed"):
-        labels = pd.Categorical(column.astype(str).where(column.notna()))
-    blank = labels.categories[labels.categories.astype(str).str.strip() == ""]
-    return labels.remove_categories(blank) if len(blank) else labels
-
-
-def find_groups(columns: dict[str, pd.Series]) -> Groups:
+def find_groups(columns: dict[str, pd.Series], noun: str = "cell") -> Groups:
     """Group cells by all ``columns``, and warn of those left out for a missing label."""
     labels = {key: as_labels(column) for key, column in columns.items()}
     n_cells = len(next(iter(labels.values())))
@@ -66,8 +60,8 @@ def find_groups(columns: dict[str, pd.Series]) -> Groups:
     if unlabelled.any():
         incomplete = listing(key for key, column in labels.items() if column.isna().any())
         if unlabelled.all():
-            raise ValueError(f"Every cell lacks a label in one of these obs columns: {incomplete}.")
-        warn(f"{unlabelled.sum():,} of {n_cells:,} cells lack a label in {incomplete} and are left out.")
+            raise ValueError(f"Every {noun} lacks a label in one of these columns: {incomplete}.")
+        warn(f"{unlabelled.sum():,} of {n_cells:,} {noun}s lack a label in {incomplete} and are left out.")
         of_cell[unlabelled] = -1
     member = np.full(n_groups + 1, -1)
     member[of_cell] = np.arange(n_cells)
@@ -76,3 +70,13 @@ def find_groups(columns: dict[str, pd.Series]) -> Groups:
     member = member[:-1][observed]
     table = pd.DataFrame({key: column[member].remove_unused_categories() for key, column in labels.items()})
     return Groups(renumbered[of_cell], table, member)
+
+
+@contextmanager
+def about_study(name: object) -> Iterator[None]:
+    """Put the name of a study into the errors about it."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError) as error:
+        kind = next(kind for kind in (KeyError, TypeError, ValueError) if isinstance(error, kind))
+        raise kind(f"Study {str(name)!r}: {error.args[0]}") from error

@@ -1,15 +1,25 @@
 """Sum single cells into one row per study, sample and cell type."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._arrays import Floats
 from .._core import keys, storage
 from .._core.limits import require_memory
-from .._core.scale import require_counts
+from .._core.messages import listing, warn
+from .._core.scale import ValueRange, require_counts
 from .._core.source import Data, Source
-from ._group_sums import sum_groups
-from ._groups import find_groups
+from ._absent_genes import find_unmeasured
+from ._cluster_sums import cluster_is_active, sum_groups_on_cluster
+from ._group_sums import row_maxima, sum_groups
+from ._groups import Groups, about_study, find_groups
+from ._measured import CONCAT_STUDIES, MEASURED_AS, read_measured
+from ._pieces import Piece, is_dask, pieces_of, pieces_of_backed_view
+from ._tables import in_memory, obs_keys, unique_names
 
 
 def pseudobulk(
@@ -20,29 +30,160 @@ def pseudobulk(
     study_key: str | None = None,
     layer: str | None = None,
     modality: str | None = None,
+    infer_unmeasured: bool = True,
 ) -> AnnData:
-    """Sum the counts of cells into one row per observed study, sample and cell type."""
+    """Sum the counts of cells into one row per observed study, sample and cell type.
+
+    Backed and lazily read data is streamed. A Dask array is summed on the active ``distributed.Client``, if there is
+    one. Cells that lack a label are left out, with a warning.
+
+    Parameters
+    ----------
+    adata
+        Cells × genes counts. Estimated counts need not be whole numbers.
+    cell_type_key
+        The ``obs`` column of cell types. ``None`` gives one mixture per sample.
+    sample_key
+        The column of samples or donors. The same name in two studies makes two samples.
+    study_key
+        The column of studies; by default ``"study"`` for the result of :func:`concat_studies`.
+    layer
+        The layer that holds the counts, by default ``X``.
+    modality
+        The modality to use, for a MuData. Labels may be on the modality or on the container.
+    infer_unmeasured
+        For studies that were joined by another tool, which fills absent genes with zeros: give NaN to a gene that
+        has no count in a whole study, although other studies show that this study's cell types express it.
+
+    Returns
+    -------
+    A new samples × genes AnnData, with
+
+    ``X``
+        Dense float64 sums, NaN where a study did not measure a gene.
+    ``obs``
+        The labels, ``"n_cells"``, and every other column that is constant within rows.
+    ``uns["pseudobulk"]``
+        The keys, which later calls take as their defaults.
+
+    Examples
+    --------
+    >>> import scsig
+    >>> cells = scsig.datasets.atlas()
+    >>> samples = scsig.pp.pseudobulk(cells, "cell_type", sample_key="donor", study_key="study")
+    >>> int(samples.obs["n_cells"].sum()) == cells.n_obs
+    True
+    """
     source = Source(adata, modality)
-    matrix = source.matrix(layer)
-    if study_key is None and keys.MEASURED in source.adata.varm:
-        study_key = keys.STUDY
+    # Asking a backed subset for its X would load all of it.
+    streams_view = layer is None and source.adata.isbacked and source.adata.is_view and source.adata.n_obs > 0
+    matrix = None if streams_view else source.matrix(layer)
+    if cell_type_key is None and sample_key is None and study_key is None:
+        raise ValueError("There is nothing to group by: pass `cell_type_key`, `sample_key` or both.")
+    measured = read_measured(source)
+    if study_key is None and measured is not None:
+        study_key = keys.STUDY if source.has_column(keys.STUDY) else MEASURED_AS
     roles = {"study_key": study_key, "sample_key": sample_key, "cell_type_key": cell_type_key}
     record = {role: key for role, key in roles.items() if key is not None}
-    if not record:
-        raise ValueError("Nothing to group by: pass `cell_type_key`, `sample_key` or both.")
     groups = find_groups({key: source.column(key) for key in record.values()})
-    require_memory(8 * len(groups) * matrix.shape[1], "The pseudobulk", "Group more coarsely.")
-    sums, seen = sum_groups(matrix, groups.of_cell, len(groups))
+
+    sums, seen = _sum_counts(source, matrix, groups)
     require_counts(seen, source, layer)
-    if keys.MEASURED in source.adata.varm:
-        measured = storage.read_table(source.adata, "varm", keys.MEASURED).T
-        sums[~measured.loc[source.column(keys.STUDY).astype(str).iloc[groups.member]].to_numpy()] = np.nan
-    obs = groups.labels.copy()
-    for key, column in source.adata.obs.items():
-        if key not in obs and groups.share_one_value(column):
-            obs[key] = column.array[groups.member]
-    obs[keys.N_CELLS] = groups.sum()
-    obs.index = pd.Index(["|".join(map(str, row)) for row in groups.labels.itertuples(index=False)])
-    result = AnnData(sums, obs=obs, var=source.adata.var.copy())
+    if study_key is not None and not seen.whole_numbers:
+        _require_counts_in_each_study(source, layer, _pieces(source, matrix), groups, sums, study_key)
+    if infer_unmeasured and study_key is not None:
+        in_doubt = np.ones(len(groups), dtype=bool)
+        if measured is not None:
+            joined_elsewhere = source.adata.uns.get(CONCAT_STUDIES, {}).get("joined_elsewhere", [])
+            in_doubt = measured[1][groups.member].isin(np.asarray(joined_elsewhere))
+        if in_doubt.any():
+            _blank_implausible(sums, groups.labels[in_doubt], study_key, cell_type_key, source.adata.var_names)
+    if measured is not None:
+        _blank_recorded(sums, groups, *measured)
+
+    result = AnnData(sums, obs=_describe_rows(source, groups), var=in_memory(source.adata.var).copy())
     storage.write(result, storage.Result(keys.PSEUDOBULK, uns=record))
     return result
+
+
+def _sum_counts(source: Source, matrix: Any, groups: Groups) -> tuple[Floats, ValueRange]:
+    shape = len(groups), source.adata.n_vars
+    require_memory(
+        8 * shape[0] * shape[1],
+        f"A pseudobulk of {shape[0]:,} rows × {shape[1]:,} genes",
+        f"Check that {listing(groups.labels.columns)} name groups of cells, or work on a subset.",
+    )
+    if is_dask(matrix) and cluster_is_active():
+        return sum_groups_on_cluster(matrix, groups.of_cell)
+    return sum_groups(_pieces(source, matrix), groups.of_cell, shape)
+
+
+def _pieces(source: Source, matrix: Any) -> Iterator[Piece]:
+    return pieces_of_backed_view(source.adata) if matrix is None else pieces_of(matrix)
+
+
+def _require_counts_in_each_study(
+    source: Source, layer: str | None, pieces: Iterator[Piece], groups: Groups, sums: Floats, study_key: str
+) -> None:
+    """Refuse a log-normalised study, which the high counts of the others would hide."""
+    study, names = pd.factorize(groups.labels[study_key])
+    fractional = np.bincount(study, [(np.floor(row) < row).any() for row in sums]) > 0
+    highest = np.zeros(len(names))  # No cell is below the mean of its row, which often spares a second pass.
+    np.fmax.at(highest, study, np.fmax.reduce(sums, axis=1) / groups.sum())
+    if not any(ValueRange(0, maximum, False).why_not_counts() for maximum in highest[fractional]):
+        return
+    for piece in pieces:
+        group = groups.of_cell[piece.cells]
+        np.fmax.at(highest, study[group[group >= 0]], row_maxima(piece.values)[group >= 0])
+    for name, maximum in zip(names[fractional], highest[fractional], strict=True):
+        with about_study(name):
+            require_counts(ValueRange(0, maximum, False), source, layer)
+
+
+def _blank_recorded(sums: Floats, groups: Groups, measured: pd.DataFrame, studies: pd.Categorical) -> None:
+    """Put NaN wherever any of a row's cells comes from a study that did not measure the gene."""
+    counted = (groups.of_cell >= 0) & (studies.codes >= 0)
+    holds = np.zeros((len(groups), measured.shape[1]), dtype=bool)
+    holds[groups.of_cell[counted], studies.codes[counted]] = True
+    unmeasured = ~measured.to_numpy().T
+    for row, own_studies in zip(sums, holds, strict=True):
+        if own_studies.any() and (unmeasured[own_studies].all(axis=0) & (row > 0)).any():
+            raise ValueError(
+                f"{listing(measured.columns[own_studies])} has counts of genes that varm[{keys.MEASURED!r}] says it "
+                "did not measure. Join the studies again with `scsig.pp.concat_studies`."
+            )
+        np.putmask(row, unmeasured[own_studies].any(axis=0), np.nan)
+
+
+def _blank_implausible(
+    sums: Floats, labels: pd.DataFrame, study_key: str, cell_type_key: str | None, genes: pd.Index
+) -> None:
+    """Put NaN in the rows that ``labels`` lists, where their study seems not to have measured the gene."""
+    study, names = pd.factorize(labels[study_key])
+    if len(names) == 1:
+        return
+    cell_type = np.zeros_like(study) if cell_type_key is None else pd.factorize(labels[cell_type_key])[0]
+    unmeasured = find_unmeasured(sums if len(labels) == len(sums) else sums[labels.index], study, cell_type)
+    if not unmeasured.any():
+        return
+    for row, own_study in zip(labels.index, study, strict=True):
+        np.putmask(sums[row], unmeasured[own_study], np.nan)
+    warn(
+        f"{unmeasured.any(axis=0).sum():,} genes ({listing(genes[unmeasured.any(axis=0)], 3)}) have no count in a "
+        f"whole study ({listing(names[unmeasured.any(axis=1)])}) that should have found them, and are NaN "
+        "there. `scsig.pp.concat_studies` records what was measured; `infer_unmeasured=False` keeps the zeros."
+    )
+
+
+def _describe_rows(source: Source, groups: Groups) -> pd.DataFrame:
+    columns = dict(groups.labels.items())
+    outdated = {keys.N_CELLS, keys.TMM_FACTOR, keys.SIZE_FACTOR, MEASURED_AS}
+    for key in obs_keys(source):
+        if key not in columns and key not in outdated and groups.share_one_value(column := source.column(key)):
+            kept = column.array[groups.member]
+            columns[key] = kept.remove_unused_categories() if isinstance(kept, pd.Categorical) else kept
+    summed_before = keys.PSEUDOBULK in source.adata.uns and keys.N_CELLS in source.adata.obs.columns
+    cells = source.column(keys.N_CELLS).to_numpy(dtype=float, na_value=1) if summed_before else None
+    columns[keys.N_CELLS] = groups.sum(cells).astype(np.int64)
+    names = ("|".join(map(str, row)) for row in groups.labels.itertuples(index=False))
+    return pd.DataFrame(columns).set_axis(unique_names(names))

@@ -62,7 +62,8 @@ def compute_size_factors(counts: Floats) -> tuple[Floats, Floats]:
     if not (filled := library > 0).any():
         return tmm_factor, depth
     shallow = np.count_nonzero(counts >= _FEW_COUNTS, axis=1) < np.count_nonzero(found, axis=1) / 2
-    anchor = _choose_anchor(counts, measured & found.any(axis=0), library, deep=filled & ~shallow)
+    deep = filled & ~shallow
+    anchor = _choose_anchor(counts, measured & found.any(axis=0), library, deep)
     depth[anchor] = 1
 
     # The reference is the anchor, extended to genes that it lacks by the samples already placed.
@@ -81,9 +82,12 @@ def compute_size_factors(counts: Floats) -> tuple[Floats, Floats]:
             reference = np.where(known, reference, _pooled_profile(counts, measured, depth))
 
     if shallow.any():
+        # The most similar deep sample keeps a cell type on one scale, whichever way its depths were found.
+        profiles = counts[deep] / depth[deep, None] if deep.any() else _pooled_profile(counts, measured, depth)[None]
         rows = np.flatnonzero(shallow)
-        relative = _binned_depths(counts, _pooled_profile(counts, measured, depth), np.append(rows, anchor))
-        depth[rows] = relative[:-1] / relative[-1]
+        nearest = _most_similar(counts[rows], profiles)
+        for profile in np.unique(nearest[nearest >= 0]):
+            depth[rows[nearest == profile]] = _binned_depths(counts, profiles[profile], rows[nearest == profile])
     tmm_factor[filled] = _centred(depth[filled] / library[filled])
     depth[filled] = _centred(depth[filled])
     return tmm_factor, depth
@@ -116,6 +120,15 @@ def _pooled_profile(counts: Floats, measured: Bools, depth: Floats) -> Floats:
         total += np.fmax(counts[row], 0)
         exposure += measured[row] * depth[row]
     return np.divide(total, exposure, out=np.full_like(total, np.nan), where=exposure > 0)
+
+
+def _most_similar(samples: Floats, profiles: Floats) -> Ints:
+    """Return each sample's closest profile by the Bhattacharyya coefficient, or -1 if none shares a gene with it."""
+    known = np.fmax(profiles, 0, dtype=np.float32)
+    overlap = np.sqrt(np.fmax(samples, 0, dtype=np.float32)) @ np.sqrt(known).T
+    total = (~np.isnan(samples)).astype(np.float32) @ known.T
+    similarity = np.divide(overlap, np.sqrt(total), out=np.zeros_like(overlap), where=overlap > 0)
+    return np.where(similarity.any(axis=1), similarity.argmax(axis=1), -1)
 
 
 def _binned_depths(counts: Floats, profile: Floats, rows: Ints) -> Floats:

@@ -1,0 +1,150 @@
+"""Join studies that measured different genes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from .._core import keys, storage
+from .._core.genes import plain_names
+from .._core.limits import require_memory
+from .._core.messages import listing
+from .._core.scale import require_counts
+from .._core.source import Data, Source
+from ._group_sums import value_range
+from ._groups import about_study
+from ._harmonize import harmonize_genes
+from ._measured import CONCAT_STUDIES, MEASURED_AS, read_measured
+from ._pieces import require_in_memory
+from ._tables import agreed_rows, all_obs, as_labels, require_overlap, stack_tables, unique_names
+
+
+@dataclass(frozen=True)
+class _Input:
+    counts: Any
+    obs: pd.DataFrame
+    var: pd.DataFrame
+    measured: pd.DataFrame  # genes × the input's own studies
+    joined_elsewhere: list[str]
+    pseudobulk_keys: dict[str, str]
+
+
+def concat_studies(studies: Mapping[str, Data], *, layer: str | None = None, modality: str | None = None) -> AnnData:
+    """Join studies on the union of their genes, and keep unmeasured genes distinct from zeros.
+
+    Genes are matched by name, without Ensembl versions; a repeated gene is summed, as in :func:`harmonize_genes`.
+
+    Parameters
+    ----------
+    studies
+        Cells or samples × genes counts, by the name of the study. An input that holds several studies in
+        ``obs["study"]`` keeps them apart, as ``"<name>:<study>"``.
+    layer
+        The layer that holds the counts in each study, by default ``X``.
+    modality
+        The modality to use, in each study that is a MuData.
+
+    Returns
+    -------
+    A new AnnData, with
+
+    ``X``
+        The counts. Dense with NaN for unmeasured genes if all inputs are dense, and sparse otherwise.
+    ``obs["study"]``
+        The names, beside the other columns of all inputs. You may rename, merge and subset the studies.
+    ``varm["measured"]``, ``obs["measured_as"]``
+        Which genes each study measured, and the study of each row at the time of the join.
+        :func:`pseudobulk` turns these into NaN.
+
+    Examples
+    --------
+    >>> import numpy as np, scsig
+    >>> from anndata import AnnData
+    >>> first = AnnData(np.array([[5.0, 0.0]]), var={"var_names": ["CD3E", "CD19"]})
+    >>> second = AnnData(np.array([[7.0]]), var={"var_names": ["CD3E"]})
+    >>> scsig.pp.concat_studies({"first": first, "second": second}).X
+    array([[ 5.,  0.],
+           [ 7., nan]])
+    """
+    if not isinstance(studies, Mapping) or not studies:
+        raise TypeError("Pass the studies by name, as in `concat_studies({'first': adata, 'second': other})`.")
+    inputs = [_prepare(str(name), data, layer, modality) for name, data in studies.items()]
+    genes = inputs[0].var.index.append([one.var.index for one in inputs[1:]]).unique()
+    positions = [genes.get_indexer(one.var.index) for one in inputs]
+    require_overlap(list(studies), genes, positions)
+    measured = pd.concat([one.measured.reindex(genes, fill_value=False) for one in inputs], axis="columns")
+    if measured.columns.has_duplicates:
+        raise ValueError(f"Two studies would be called {listing(measured.columns[measured.columns.duplicated()])}.")
+
+    obs = stack_tables([one.obs for one in inputs])
+    if obs.index.has_duplicates:
+        obs.index = unique_names(obs.index.astype(str) + "-" + obs[keys.STUDY].astype(str).to_numpy())
+    counts = _join([one.counts for one in inputs], positions, len(genes))
+    joined = AnnData(counts, obs=obs, var=agreed_rows([one.var for one in inputs], genes))
+    record = {"joined_elsewhere": np.array([name for one in inputs for name in one.joined_elsewhere], dtype=object)}
+    storage.write(joined, storage.Result(CONCAT_STUDIES, uns=record, varm={keys.MEASURED: measured}))
+    if (shared := inputs[0].pseudobulk_keys) and all(one.pseudobulk_keys == shared for one in inputs):
+        storage.write(joined, storage.Result(keys.PSEUDOBULK, uns=shared | {"study_key": keys.STUDY}))
+    return joined
+
+
+def _prepare(name: str, data: Data, layer: str | None, modality: str | None) -> _Input:
+    with about_study(name):
+        source = Source(data, None if isinstance(data, AnnData) else modality)
+        require_in_memory(source, layer)
+        require_counts(value_range(source.matrix(layer)), source, layer)
+        obs, genes = all_obs(source), plain_names(source.adata.var_names)
+        if genes.has_duplicates or "" in genes:
+            source = Source(harmonize_genes(source.adata))
+            genes = source.adata.var_names
+        record = read_measured(source)
+
+    def named(inner: pd.Categorical) -> pd.Categorical:
+        if len(inner.categories) > 1:
+            return inner.rename_categories(lambda study: f"{name}:{study}")
+        return pd.Categorical.from_codes(np.zeros(len(obs), dtype=int), [name])
+
+    inner = as_labels(obs.get(keys.STUDY, pd.Series())).remove_unused_categories()
+    obs[keys.STUDY] = named(inner)
+    if record is None:
+        origin = obs[keys.STUDY].array
+        origin = origin.add_categories(name).fillna(name) if origin.isna().any() else origin
+        measured = pd.DataFrame(True, genes, origin.categories)
+        elsewhere = list(origin.categories) if len(origin.categories) > 1 else []
+    else:
+        origin = named(record[1])
+        measured = pd.DataFrame(record[0].to_numpy(), genes, origin.categories)
+        before = source.adata.uns.get(CONCAT_STUDIES, {}).get("joined_elsewhere", [])
+        elsewhere = list(origin.categories[record[1].categories.isin(before)])
+    obs[MEASURED_AS] = origin
+    recorded = source.adata.uns.get(keys.PSEUDOBULK, {})
+    pseudobulk_keys = {role: recorded[role] for role in ("cell_type_key", "sample_key") if role in recorded}
+    # Depths are relative to the samples they were estimated with.
+    obs = obs.drop(columns=[keys.TMM_FACTOR, keys.SIZE_FACTOR], errors="ignore")
+    return _Input(source.matrix(layer), obs, source.adata.var.set_axis(genes), measured, elsewhere, pseudobulk_keys)
+
+
+def _join(matrices: list[Any], positions: list[np.ndarray], n_genes: int) -> Any:
+    way_out = "Aggregate each study with `scsig.pp.pseudobulk` first."
+    if any(sparse.issparse(matrix) for matrix in matrices):
+        require_memory(16 * sum(matrix.size for matrix in matrices), "Joining the studies", way_out)
+        parts = []
+        for matrix, columns in zip(matrices, positions, strict=True):
+            own = sparse.csr_matrix(matrix)
+            indices = columns.astype(own.indices.dtype)[own.indices]
+            parts.append(sparse.csr_matrix((own.data, indices, own.indptr), shape=(own.shape[0], n_genes)))
+        joined = sparse.vstack(parts, format="csr")
+        joined.sort_indices()
+        return joined
+    precision = np.result_type(np.float32, *(matrix.dtype for matrix in matrices))
+    n_rows = sum(len(matrix) for matrix in matrices)
+    require_memory(n_rows * n_genes * precision.itemsize, "Joining the studies", way_out)
+    joined, start = np.full((n_rows, n_genes), np.nan, dtype=precision), 0
+    for matrix, columns in zip(matrices, positions, strict=True):
+        joined[start : start + len(matrix), columns] = matrix
+        start += len(matrix)
+    return joined

@@ -1,0 +1,197 @@
+"""Bring the gene and cell-type names of a study into a common vocabulary."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from .._arrays import Ints
+from .._core import keys, storage
+from .._core.genes import plain_names, warn_of_dates
+from .._core.messages import listing, unknown_name, warn
+from .._core.source import Data, Source
+from ._group_sums import value_range
+from ._pieces import require_in_memory
+from ._tables import all_obs, as_labels
+
+Translation: TypeAlias = "Mapping[Any, Any] | pd.Series | pd.DataFrame"
+
+
+def harmonize_genes(adata: Data, mapping: "str | Translation | None" = None, *, modality: str | None = None) -> AnnData:
+    """Rename genes, sum those that end up with one name, and drop those left without a name.
+
+    Ensembl versions are ignored. An identifier with several entries takes the first, and a gene that already has one
+    of the new names keeps it. A matrix of logarithms or scaled values cannot be summed: there, a merged gene takes the
+    values of its highest part.
+
+    Parameters
+    ----------
+    adata
+        Cells or samples × genes expression, in memory.
+    mapping
+        The new names: a ``var`` column, a dict or Series from old to new, or a table whose first two columns hold old
+        and new. By default the names stay, and only repeats are summed.
+    modality
+        The modality to use, for a MuData.
+
+    Returns
+    -------
+    A new AnnData with ``X`` and all layers on the new genes. Gene-level results in ``varm`` are not carried over.
+
+    ``uns["harmonize_genes"]``
+        The report: ``"dropped"`` lists old names, and ``"merged"`` is a table of ``original`` and ``gene``.
+
+    Examples
+    --------
+    >>> import numpy as np, scsig
+    >>> from anndata import AnnData
+    >>> counts = AnnData(np.array([[1, 2, 4]]), var={"var_names": ["ENSG00000198851.10", "a", "b"]})
+    >>> scsig.pp.harmonize_genes(counts, {"ENSG00000198851": "CD3E", "a": "CD19", "b": "CD19"}).to_df()
+       CD3E  CD19
+    0     1     6
+    """
+    source = Source(adata, modality)
+    require_in_memory(source, None)
+    old, names = source.adata, _new_gene_names(source.adata, mapping)
+    warn_of_dates(plain_names(old.var_names).append(names).unique(), "the data")
+    target, genes = pd.factorize(names.where(names != ""))
+    kept = np.flatnonzero(target >= 0)
+    first = kept[np.unique(target[kept], return_index=True)[1]]
+    merged = kept[np.bincount(target[kept])[target[kept]] > 1]
+
+    layers = {name: _merge(old.layers[name], target, first, merged) for name in source.layer_names()}
+    result = AnnData(
+        None if old.X is None else _merge(old.X, target, first, merged),
+        obs=all_obs(source),
+        var=old.var.iloc[first].set_axis(genes.rename(None)),
+        layers=layers,
+        **{slot: deepcopy(dict(getattr(old, slot))) for slot in ("obsm", "obsp", "uns")},
+    )
+    if keys.MEASURED in old.varm:
+        result.varm[keys.MEASURED] = old.varm[keys.MEASURED].iloc[kept].groupby(target[kept]).any().set_axis(genes)
+    dropped = old.var_names[target < 0].astype(object).fillna("")
+    parts = pd.DataFrame({"original": old.var_names[merged], "gene": names[merged]}, dtype=object)
+    storage.write(result, storage.Result(keys.GENE_REPORT, uns={"dropped": dropped.to_numpy(), "merged": parts}))
+    if len(dropped) or len(merged):
+        warn(
+            f"Of {old.n_vars:,} genes, {len(dropped):,} have no name and are dropped ({listing(dropped, 3)}), and "
+            f"{len(merged):,} share a name and are summed ({listing(names[merged].unique(), 3)})."
+        )
+    return result
+
+
+def harmonize_cell_types(
+    adata: Data, mapping: Translation, *, cell_type_key: str = keys.CELL_TYPE, modality: str | None = None
+) -> None:
+    """Rename and merge cell types, in place.
+
+    Parameters
+    ----------
+    adata
+        Labelled cells or samples.
+    mapping
+        A dict or Series from old to new names, or a table whose first two columns hold them. ``None`` as a new name
+        takes the label away, so that :func:`pseudobulk` leaves those cells out. Types that it does not mention keep
+        their names, with a warning.
+    cell_type_key
+        The ``obs`` column of cell types.
+    modality
+        The modality to use, for a MuData.
+
+    Returns
+    -------
+    Writes ``obs[cell_type_key]``, and keeps the first labels in ``obs["<cell_type_key>_original"]``.
+
+    Examples
+    --------
+    >>> import scsig
+    >>> cells = scsig.datasets.atlas(n_types=3)
+    >>> scsig.pp.harmonize_cell_types(cells, {"T": "Lymphocyte", "B": "Lymphocyte", "Monocyte": "Myeloid"})
+    >>> list(cells.obs["cell_type"].cat.categories)
+    ['Lymphocyte', 'Myeloid']
+    """
+    source = Source(adata, modality)
+    labels = as_labels(source.column(cell_type_key)).remove_unused_categories()
+    pairs = _pairs(mapping).drop_duplicates()
+    if len(torn := pairs["old"][pairs["old"].duplicated()].unique()):
+        raise ValueError(f"The mapping gives more than one new name to {listing(torn)}.")
+    new_name, present = pairs.set_index("old")["new"], _as_text(labels.categories)
+    unmapped = present[~present.isin(pairs["old"]) & ~present.isin(pairs["new"])]
+    if len(unmapped) == len(present):
+        raise ValueError(
+            f"The mapping ({listing(pairs['old'], 3)}) has none of the cell types ({listing(present, 3)})."
+        )
+    if len(unmapped):
+        warn(f"The mapping lacks {len(unmapped):,} cell types, which keep their names: {listing(unmapped, 12)}.")
+    renamed = as_labels(pd.Series([new_name.get(name, name) for name in present]))
+    if (original := f"{cell_type_key}_original") not in source.adata.obs:
+        source.adata.obs[original] = labels
+    source.adata.obs[cell_type_key] = renamed.take(labels.codes, allow_fill=True)
+
+
+def _as_text(names: Any) -> pd.Index:
+    """Return names as text. Entrez ids turn into floats once one of them is missing."""
+    values = pd.Series(np.asarray(names, dtype=object)).infer_objects()
+    return plain_names(pd.Index((values.convert_dtypes() if values.dtype.kind == "f" else values).astype(object)))
+
+
+def _pairs(mapping: Translation) -> pd.DataFrame:
+    if isinstance(mapping, pd.DataFrame) and mapping.shape[1] > 1:
+        old, new = mapping.iloc[:, 0], mapping.iloc[:, 1]
+    elif isinstance(mapping, pd.DataFrame | pd.Series):
+        old, new = mapping.index, mapping.to_numpy().ravel()
+    elif isinstance(mapping, Mapping):
+        old, new = list(mapping), list(mapping.values())
+    else:
+        raise TypeError(f"`mapping` must be a dict, a Series or a table, not a {type(mapping).__name__}.")
+    return pd.DataFrame({"old": _as_text(old), "new": _as_text(new)})
+
+
+def _new_gene_names(adata: AnnData, mapping: "str | Translation | None") -> pd.Index:
+    """Return a name for each gene, empty where there is none."""
+    if isinstance(mapping, str):
+        if mapping not in adata.var:
+            raise unknown_name("var column", mapping, adata.var.columns)
+        names = _as_text(adata.var[mapping])
+    else:
+        names = plain_names(adata.var_names)
+    if mapping is not None and not isinstance(mapping, str):
+        pairs = _pairs(mapping)
+        pairs = pairs[(pairs != "").all(axis="columns")].drop_duplicates("old")
+        mapped = pairs.set_index("old")["new"].reindex(names)
+        if mapped.isna().all() and not names.isin(pairs["new"]).any():
+            raise ValueError(
+                f"The mapping (from {listing(pairs['old'][:3])}) has none of the genes ({listing(names[:3])}). "
+                "A table needs the present names in its first column, and the new ones in its second."
+            )
+        names = pd.Index(np.where(mapped.notna(), mapped, names.where(names.isin(pairs["new"]), "")))
+    if (names == "").all():
+        raise ValueError("No gene would have a name.")
+    return names
+
+
+def _merge(matrix: Any, target: Ints, first: Ints, merged: Ints) -> Any:
+    """Return the columns ``first``, with the ``merged`` columns added up by their ``target``."""
+    if len(merged) == 0:
+        return matrix[:, first].copy() if sparse.issparse(matrix) else np.take(matrix, first, axis=1)
+    parts = matrix[:, merged]
+    if value_range(matrix).why_not_counts():
+        totals = np.ravel(parts.sum(axis=0)) if sparse.issparse(parts) else np.nansum(parts, axis=0)
+        highest = pd.Series(totals, index=merged).groupby(target[merged]).idxmax()
+        chosen = first.copy()
+        chosen[highest.index] = highest
+        return matrix[:, chosen]
+    # Small integer types would overflow.
+    precision = np.promote_types(matrix.dtype, np.int32) if matrix.dtype.kind in "biu" else matrix.dtype
+    if sparse.issparse(matrix):
+        kept = np.flatnonzero(target >= 0)
+        adder = sparse.csr_matrix((np.ones(len(kept), precision), (kept, target[kept])), (len(target), len(first)))
+        return (matrix @ adder).sorted_indices()
+    result = np.take(matrix, first, axis=1).astype(precision, copy=False)
+    sums = pd.DataFrame(np.asarray(parts, dtype=precision).T).groupby(target[merged]).sum(min_count=1)
+    result[:, sums.index] = sums.to_numpy().T
+    return result

@@ -1,0 +1,99 @@
+"""Read a matrix in pieces of bounded size, wherever it is stored."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+from anndata.abc import CSCDataset, CSRDataset
+from scipy import sparse
+
+from .._arrays import Ints
+from .._core.source import Source
+from .._parallel import blocks, progress
+
+_VALUES_PER_PIECE = 8_000_000
+_EVERY = slice(None)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Dense or sparse values in memory, and where in the matrix they belong."""
+
+    cells: slice | Ints
+    genes: slice | Ints
+    values: Any
+
+
+def is_dask(matrix: Any) -> bool:
+    """Tell a Dask array without importing Dask."""
+    return hasattr(matrix, "__dask_graph__")
+
+
+def require_in_memory(source: Source, layer: str | None) -> None:
+    """Refuse backed and lazy data, for the calls that build a new matrix of the same size."""
+    if source.adata.isbacked or is_dask(source.adata.X if layer is None else source.matrix(layer)):
+        raise TypeError("The data is not in memory. Run `scsig.pp.pseudobulk` on it first, or call `.to_memory()`.")
+
+
+def spans(sizes: tuple[int, ...]) -> list[slice]:
+    """Return the positions of consecutive chunks."""
+    return [slice(start, stop) for start, stop in pairwise(np.cumsum([0, *sizes]))]
+
+
+def pieces_of(matrix: Any) -> Iterator[Piece]:
+    """Yield a matrix whole if it is ready for the kernels, and otherwise in pieces."""
+    if sparse.issparse(matrix) or (isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous):
+        yield Piece(_EVERY, _EVERY, matrix)
+        return
+    with progress(matrix.shape[0] * matrix.shape[1], "Summing cells") as bar:
+        bar.unit_scale = True
+        for piece in _computed_pieces(matrix) if is_dask(matrix) else _stored_pieces(matrix):
+            if 0 not in piece.values.shape:
+                yield piece
+            bar.update(piece.values.shape[0] * piece.values.shape[1])
+
+
+def pieces_of_backed_view(view: AnnData) -> Iterator[Piece]:
+    """Stream the file behind a subset, whose own ``X`` would load all of the subset at once."""
+    parent = view._adata_ref
+    cells, genes = np.arange(parent.n_obs)[view._oidx], np.arange(parent.n_vars)[view._vidx]
+    for piece in pieces_of(parent.X):
+        own_cells, rows = _inside(cells, piece.cells, parent.n_obs)
+        own_genes, columns = _inside(genes, piece.genes, parent.n_vars)
+        if len(rows) and len(columns):
+            yield Piece(own_cells, _EVERY if len(columns) == len(genes) else own_genes, piece.values[rows][:, columns])
+
+
+def _inside(positions: Ints, span: Any, length: int) -> tuple[Ints, Ints]:
+    start, stop, _ = span.indices(length)
+    inside = np.flatnonzero((positions >= start) & (positions < stop))
+    return inside, positions[inside] - start
+
+
+def _stored_pieces(matrix: Any) -> Iterator[Piece]:
+    if not isinstance(matrix, CSRDataset | CSCDataset):
+        for cells in blocks(matrix.shape[0], 1 + _VALUES_PER_PIECE // matrix.shape[1]):
+            yield Piece(cells, _EVERY, matrix[cells])
+        return
+    piece_number = matrix.group["indptr"][:-1] // _VALUES_PER_PIECE
+    for span in spans(tuple(np.unique(piece_number, return_counts=True)[1])):
+        cells, genes = (span, _EVERY) if matrix.format == "csr" else (_EVERY, span)
+        yield Piece(cells, genes, matrix[cells, genes])
+
+
+def _computed_pieces(matrix: Any) -> Iterator[Piece]:
+    """Compute the chunks of a Dask array a few at a time."""
+    import dask
+
+    cell_spans = spans(matrix.chunks[0])
+    for column, genes in enumerate(spans(matrix.chunks[1])):
+        start, n_chunks = 0, 1
+        while start < len(cell_spans):
+            chunks = dask.compute(*matrix.blocks[start : start + n_chunks, column].to_delayed().ravel())
+            yield from (Piece(cell_spans[start + i], genes, chunk) for i, chunk in enumerate(chunks))
+            start += n_chunks
+            # The size of a sparse chunk is known only once it is computed.
+            n_chunks = min(2 * n_chunks, 1 + 2 * _VALUES_PER_PIECE // (1 + max(chunk.size for chunk in chunks)))
