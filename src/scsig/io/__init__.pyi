@@ -2,3 +2,7 @@ from ._cibersortx_export import write_cibersortx_mixture as write_cibersortx_mix
 from ._cibersortx_export import write_cibersortx_reference as write_cibersortx_reference
 from ._cibersortx_export import write_cibersortx_signature as write_cibersortx_signature
 from ._counts import read_counts as read_counts
+from ._hbcc import read_hbcc as read_hbcc
+from ._references import read_cibersortx_classes as read_cibersortx_classes
+from ._references import read_cibersortx_reference as read_cibersortx_reference
+from ._references import read_signature as read_signature

@@ -1,0 +1,203 @@
+"""Read expression tables, one or many, into an AnnData."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._arrays import Floats
+from .._core.genes import plain_names
+from .._core.limits import require_memory
+from .._core.messages import listing, warn
+from .._parallel import progress
+from ..pp._tables import agreed_rows, require_overlap, stack_tables, unique_names
+from ._cells import Options
+from ._files import File, reading
+from ._table import Table, read_table
+from ._vocabulary import ONE_SAMPLE_COUNTS, ONE_SAMPLE_LAYERS, folded
+
+_FILE_ENDINGS = re.compile(
+    r"([._-]?(ReadsPerGene\.out|Aligned(\.sortedByCoord)?\.out)|\.(genes|isoforms)\.results"
+    r"|\.(gz|bz2|xz|zst|txt|tsv|csv|tab|sf|xlsx?|gct|counts?|htseq|bam|sam|cram))+$",
+    re.IGNORECASE,
+)
+_ALIGNMENTS = (".bam", ".sam", ".cram")
+
+
+def read_counts(
+    path: File | Iterable[File] | Mapping[str, File],
+    *,
+    gene_column: str | None = None,
+    columns: Iterable[str] | None = None,
+    header_line: int | None = None,
+    sheet: str | None = None,
+    sep: str | None = None,
+    decimal: str = ".",
+    thousands: str | None = None,
+    encoding: str | None = None,
+) -> AnnData:
+    r"""Read one genes × samples table, or join many files.
+
+    It reads delimited text (plain or compressed), workbooks, GCT, GEO tables and series matrices, CIBERSORTx
+    mixtures, and the outputs of featureCounts, HTSeq, STAR, RSEM, salmon and kallisto. The format is told from the
+    contents. A file may hold up to 1 GB, uncompressed.
+
+    Parameters
+    ----------
+    path
+        A file, a folder of files, several files, or a dict from sample names to files of one sample each. A sample
+        without a name of its own is named after its file.
+    gene_column
+        The column that names the genes, by default the first that holds identifiers.
+    columns
+        The columns that are samples, by default all numeric ones that are not known annotation.
+    header_line
+        The line that names the samples, counted from 1, for when several could.
+    sheet
+        The sheet of a workbook that has several.
+    sep
+        The delimiter, found from the first lines by default.
+    decimal, thousands
+        The separators within numbers.
+    encoding
+        The encoding of text that is not UTF-8, UTF-16 or Windows-1252.
+
+    Returns
+    -------
+    Samples × genes, with
+
+    ``X``
+        Dense float64 values. NaN stands for empty cells, and for genes that a file lacks.
+    ``var``
+        Annotation columns, such as ``Length``.
+    ``obs``
+        Summary rows, such as ``N_unmapped``, and the sample annotation of GCT files and series matrices.
+    ``layers``
+        ``"tpm"`` and ``"fpkm"`` where a file of one sample has them. For STAR, whose unstranded counts are in ``X``,
+        ``"forward"`` and ``"reverse"``.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, scsig
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     table = pathlib.Path(folder, "counts.csv")
+    ...     _ = table.write_text("gene,Length,a,b\nCD3E,1500,7,0\nNA,900,1,2\n")
+    ...     scsig.io.read_counts(table).to_df()
+       CD3E   NA
+    a   7.0  1.0
+    b   0.0  2.0
+    """
+    chosen = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
+    options = Options(gene_column, chosen, header_line, sheet, sep, decimal, thousands, encoding)
+    paths = _list_files(path)
+    tables: list[Table] = []
+    with progress(len(paths), "Reading files") as bar:
+        for file in paths:
+            with reading(file) as own:
+                table = _one_sample(read_table(own, options))
+            # Files of one pipeline share their genes: keep one copy.
+            tables.append(replace(table, var=tables[0].var) if tables and table.var.equals(tables[0].var) else table)
+            bar.update()
+
+    names = _sample_names(tables, paths, list(path) if isinstance(path, Mapping) else None)
+    if names.has_duplicates:
+        warn(f"The sample names {listing(names[names.duplicated()].unique())} repeat, and are numbered.")
+    table = tables[0] if len(tables) == 1 else _join(tables, paths)
+    return to_anndata(replace(table, obs=table.obs.set_axis(unique_names(names))))
+
+
+def to_anndata(table: Table) -> AnnData:
+    """Wrap a table, whose repeated genes have been reported already."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Variable names are not unique")
+        return AnnData(table.values, obs=_savable(table.obs), var=_savable(table.var), layers=table.layers)
+
+
+def _savable(table: pd.DataFrame) -> pd.DataFrame:
+    return table.rename(columns=lambda name: name.replace("/", "_").lstrip("._") or "column")
+
+
+def _list_files(path: File | Iterable[File] | Mapping[str, File]) -> list[Path]:
+    if not isinstance(path, str | os.PathLike):
+        paths = [Path(file) for file in (path.values() if isinstance(path, Mapping) else path)]
+    elif (folder := Path(path).expanduser()).is_dir():
+        paths = sorted(file for file in folder.iterdir() if file.is_file() and not file.name.startswith((".", "~$")))
+    else:
+        paths = [Path(path)]
+    if not paths:
+        raise FileNotFoundError(f"There are no files in {path}.")
+    return paths
+
+
+def _one_sample(table: Table) -> Table:
+    """Recognise the outputs whose numeric columns all describe one sample."""
+    rows = {folded(name): table.values[row : row + 1] for row, name in enumerate(table.obs.index)}
+    counts = next((name for name in ONE_SAMPLE_COUNTS if name in rows), None)
+    if counts is None:
+        return table
+    layers = {layer: rows[name].copy() for name, layer in ONE_SAMPLE_LAYERS.items() if name in rows}
+    return Table(rows[counts].copy(), table.obs.iloc[[list(rows).index(counts)]].set_axis([""]), table.var, layers)
+
+
+def _sample_names(tables: list[Table], paths: list[Path], given: list[str] | None) -> pd.Index:
+    names = pd.Series([name for table in tables for name in table.obs.index], dtype=object)
+    n_samples = np.array([len(table.obs) for table in tables])
+    if given is not None:
+        if (n_samples > 1).any():
+            raise ValueError(f"{paths[n_samples.argmax()]} holds several samples, so it cannot take one name.")
+        return pd.Index(given).astype(str)
+    alignments = names.str.lower().str.endswith(_ALIGNMENTS)
+    names[alignments] = _short_names(list(names[alignments]))
+    # A lone column whose name other files use too, like "count", does not name the sample.
+    unnamed = np.repeat(n_samples == 1, n_samples) & ((names == "") | names.duplicated(keep=False))
+    names[unnamed] = _short_names([str(paths[i].absolute()) for i in np.repeat(range(len(paths)), n_samples)[unnamed]])
+    return pd.Index(names)
+
+
+def _short_names(paths: list[str]) -> list[str]:
+    """Name samples after their files, or after their folders where those are what differs."""
+    parts = [PureWindowsPath(path).parts for path in paths]  # Takes both kinds of slash.
+    stems = [_FILE_ENDINGS.sub("", own[-1]) for own in parts]
+    folders = ["".join(own[-2:-1]) for own in parts]
+    both = [f"{folder}_{stem}" for folder, stem in zip(folders, stems, strict=True)]
+    return next((names for names in (stems, folders, both) if all(names) and len(set(names)) == len(names)), paths)
+
+
+def _join(tables: list[Table], paths: list[Path]) -> Table:
+    if all(table.var.index.equals(tables[0].var.index) for table in tables):
+        genes = tables[0].var.index
+        positions = [np.arange(len(genes))] * len(tables)
+        described = [table.var for table in tables]
+    else:
+        described = [table.var.set_axis(plain_names(table.var.index)) for table in tables]
+        for var, path in zip(described, paths, strict=True):
+            if var.index.has_duplicates:
+                raise ValueError(
+                    f"The files list different genes, and {path} repeats {listing(var.index[var.index.duplicated()])}. "
+                    "Read them one by one, and join them with `scsig.pp.concat_studies`."
+                )
+        genes = described[0].index.append([var.index for var in described[1:]]).unique()
+        positions = [genes.get_indexer(var.index) for var in described]
+        require_overlap([str(path) for path in paths], genes, positions)
+    starts = np.cumsum([0, *(len(table.obs) for table in tables)])
+    layer_names = [name for name in tables[0].layers if all(name in table.layers for table in tables)]
+    require_memory(8 * (1 + len(layer_names)) * starts[-1] * len(genes), "Joining the files", "Read fewer at a time.")
+
+    def joined(parts: list[Floats]) -> Floats:
+        values = np.full((starts[-1], len(genes)), np.nan)
+        for start, columns, part in zip(starts, positions, parts, strict=False):
+            values[start : start + len(part), columns] = part
+        return values
+
+    return Table(
+        joined([table.values for table in tables]),
+        stack_tables([table.obs for table in tables]),
+        agreed_rows(described, genes),
+        {name: joined([table.layers[name] for table in tables]) for name in layer_names},
+    )

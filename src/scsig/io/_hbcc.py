@@ -1,0 +1,172 @@
+"""Read the long table of the Human Bulk Cell-type Catalogue."""
+
+import io
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._core import keys
+from .._core.genes import warn_of_dates
+from .._core.limits import require_memory
+from .._core.messages import listing, warn
+from .._parallel import blocks
+from ..pp._groups import find_groups
+from ..pp._tables import join_categoricals, unique_names
+from ._files import File, find_delimiter, open_bytes, reading, require_size
+from ._layout import split
+from ._vocabulary import MISSING, clean, folded
+
+LARGEST_LONG_TABLE = 5 * 10**9  # bytes, uncompressed
+_LINES_TO_GLANCE_AT = 20
+_ROWS_PER_BLOCK = 2_000_000
+_SAMPLE = "sample"
+
+
+def read_hbcc(
+    path: File,
+    *,
+    sample_column: str = "sample",
+    gene_column: str = "symbol",
+    count_column: str = "count",
+    cell_type_column: str = "cell_type",
+    study_column: str = "database",
+    encoding: str = "utf-8-sig",
+) -> AnnData:
+    r"""Read a long table with one row per sample and gene, such as the Human Bulk Cell-type Catalogue.
+
+    Rows that repeat a sample and gene are summed. A file may hold up to 5 GB, uncompressed.
+
+    Parameters
+    ----------
+    path
+        An ``.rds`` file with a data frame, or delimited text, plain or compressed.
+    sample_column, gene_column, count_column, cell_type_column, study_column
+        The names of the columns, in any letter case. Other columns are ignored.
+    encoding
+        The encoding of a text file.
+
+    Returns
+    -------
+    Samples × genes dense counts, NaN where a sample has no row for a gene, with ``obs["study"]``, ``obs["sample"]``
+    and ``obs["cell_type"]``. Samples and genes are sorted.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, scsig
+    >>> rows = ["sample,symbol,count,cell_type,database", "a,CD3E,7,T,one", "a,CD19,0,T,one", "b,CD19,9,B,two"]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "catalogue.csv")
+    ...     _ = file.write_text("\n".join(rows))
+    ...     scsig.io.read_hbcc(file).to_df()
+       CD19  CD3E
+    a   0.0   7.0
+    b   9.0   NaN
+    """
+    wanted = [study_column, sample_column, cell_type_column, gene_column, count_column]
+    with reading(path) as file:
+        size = require_size(file, LARGEST_LONG_TABLE)
+        is_rds = ".rds" in (suffix.lower() for suffix in file.suffixes)
+        require_memory((3 if is_rds else 1) * size, f"Reading {file.name}", "Split the table by study.")
+        *labels, genes, counts = _read_rds(file, wanted) if is_rds else _read_text(file, wanted, encoding)
+        if len(counts) == 0:
+            raise ValueError("The table has no rows.")
+        columns = dict(zip((keys.STUDY, _SAMPLE, keys.CELL_TYPE), map(_cleaned, labels), strict=True))
+        return _pivot(columns, _cleaned(genes).array, _as_counts(counts), file.name)
+
+
+def _positions(names: list[str], wanted: list[str]) -> list[int]:
+    plain = [folded(name) for name in names]
+    if lacking := [name for name in wanted if folded(name) not in plain]:
+        raise ValueError(
+            f"The table lacks the columns {listing(lacking)}; it starts with {listing(names, 12)}. "
+            "Name the right ones with `gene_column`, `study_column` and the like."
+        )
+    return [names.index(name) if name in names else plain.index(folded(name)) for name in wanted]
+
+
+def _read_rds(path: Path, wanted: list[str]) -> list[pd.Series]:
+    from ._rds import parse_data_frame
+
+    with open_bytes(path) as stream:
+        table = parse_data_frame(stream.read())
+    return [table.iloc[:, position] for position in _positions(list(map(str, table.columns)), wanted)]
+
+
+def _read_text(path: Path, wanted: list[str], encoding: str) -> list[pd.Series]:
+    with io.TextIOWrapper(open_bytes(path), encoding) as stream:
+        head = [line.rstrip("\n") for line in islice(stream, _LINES_TO_GLANCE_AT)]
+    sep = find_delimiter(head)
+    rows = [split(line, sep) for line in head]
+    header = next((number for number, row in enumerate(rows) if folded(wanted[-1]) in map(folded, row)), 0)
+    # R leaves out the name of the row names.
+    unnamed = sum(len(row) == len(rows[header]) + 1 and row[-1] != "" for row in rows[header + 1 : header + 2])
+    names = [""] * unnamed + rows[header]
+    *labels, gene, count = positions = _positions(names, wanted)
+    parts: list[list] = [[] for _ in positions]
+    with open_bytes(path) as binary:
+        for chunk in pd.read_csv(
+            binary,
+            sep=sep,
+            encoding=encoding,
+            skiprows=header + 1,
+            names=range(max(len(names), *map(len, rows[header : header + 2]))),
+            index_col=False,
+            dtype=dict.fromkeys([*labels, gene], "category"),
+            na_values={column: [""] if column == gene else MISSING for column in positions},
+            keep_default_na=False,
+            chunksize=_ROWS_PER_BLOCK,
+            low_memory=False,
+        ):
+            for part, column in zip(parts, positions, strict=True):
+                part.append(_as_counts(chunk[column]).copy() if column == count else chunk[column].array)
+    return [*(pd.Series(join_categoricals(part)) for part in parts[:-1]), pd.Series(np.concatenate(parts[-1]))]
+
+
+def _as_counts(column: pd.Series) -> np.ndarray:
+    numbers = column if column.dtype.kind in "iuf" else pd.to_numeric(column.astype(object), errors="coerce")
+    counts = numbers.to_numpy(dtype=float, na_value=np.nan)
+    for row in np.flatnonzero((np.isnan(counts) & column.notna()) | np.isinf(counts) | (counts < 0))[:1]:
+        raise ValueError(f"{str(column.iloc[row])!r} in data row {column.index[row] + 1:,} is not a count.")
+    return counts
+
+
+def _cleaned(column: pd.Series) -> pd.Series:
+    """Return sorted categories of clean text; blank text is missing."""
+    labels = pd.Categorical(column)
+    names = pd.Categorical([clean(str(name)) or None for name in labels.categories])
+    return pd.Series(names.take(labels.codes, allow_fill=True))
+
+
+def _pivot(labels: dict[str, pd.Series], genes: pd.Categorical, counts: np.ndarray, file_name: str) -> AnnData:
+    blank = np.isnan(counts) & genes.isna()  # Rows of bare delimiters are nothing to report.
+    if blank.any():
+        labels, genes, counts = {key: own[~blank] for key, own in labels.items()}, genes[~blank], counts[~blank]
+    samples = find_groups(labels, "row")
+    shape = len(samples), len(genes.categories)
+    require_memory(
+        10 * shape[0] * shape[1], f"A table of {shape[0]:,} samples × {shape[1]:,} genes", "Split the table by study."
+    )
+    values, measured, n_rows = np.zeros(shape), np.zeros(shape, dtype=bool), 0
+    for block in blocks(len(counts), _ROWS_PER_BLOCK):
+        sample, gene, count = samples.of_cell[block], genes.codes[block], counts[block]
+        usable = (sample >= 0) & (gene >= 0) & ~np.isnan(count)
+        cells = sample[usable].astype(np.int64) * shape[1] + gene[usable]
+        np.add.at(values.ravel(), cells, count[usable])
+        measured.ravel()[cells] = True
+        n_rows += len(cells)
+    np.putmask(values, ~measured, np.nan)
+
+    if n_unusable := np.count_nonzero(samples.of_cell >= 0) - n_rows:
+        warn(f"{n_unusable:,} rows of {file_name} lack a gene or a count and are left out.")
+    if n_repeats := n_rows - np.count_nonzero(measured):
+        warn(f"{n_repeats:,} rows of {file_name} repeat a sample and gene, and are summed.")
+    if (twice := samples.labels.duplicated([keys.STUDY, _SAMPLE])).any():
+        warn(f"The samples {listing(samples.labels[_SAMPLE][twice])} have several cell types, and get a row for each.")
+    seen = measured.any(axis=0)  # A factor may have levels that no row uses.
+    var = pd.DataFrame(index=pd.Index(genes.categories[seen], dtype=object))
+    warn_of_dates(var.index, file_name)
+    obs = samples.labels.set_axis(unique_names(samples.labels[_SAMPLE]))
+    return AnnData(values if seen.all() else np.compress(seen, values, axis=1), obs, var)

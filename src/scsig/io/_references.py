@@ -1,0 +1,137 @@
+"""Read the signatures and references of other deconvolution tools."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._core import keys
+from .._core.messages import listing
+from ..pp._tables import unique_names
+from ._cells import Options
+from ._counts import to_anndata
+from ._files import File, find_delimiter, read_lines, reading
+from ._layout import first_lines, split
+from ._table import Table, read_table
+
+
+def read_signature(path: File, **options: Any) -> pd.DataFrame:
+    r"""Read a genes × cell types table: a CIBERSORTx or quanTIseq signature, or BLADE's means or SDs.
+
+    Parameters
+    ----------
+    path
+        The file.
+    **options
+        As for :func:`read_counts`.
+
+    Returns
+    -------
+    Genes × cell types, on the scale of the file.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, scsig
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "signature.txt")
+    ...     _ = file.write_text("NAME\tT\tB\nCD3E\t90\t1\nCD19\t0\t40\n")
+    ...     scsig.io.read_signature(file)
+             T     B
+    CD3E  90.0   1.0
+    CD19   0.0  40.0
+    """
+    with reading(path) as file:
+        table = read_table(file, Options(**options))
+        types = table.obs.index
+        if types.has_duplicates:
+            raise ValueError(
+                f"The cell types {listing(types[types.duplicated()].unique())} have several columns each. "
+                "For a table of labelled cells or samples, use `scsig.io.read_cibersortx_reference`."
+            )
+        if "" in types:
+            raise ValueError("No header names the cell types.")
+    return pd.DataFrame(table.values.T, table.var.index, types)
+
+
+def read_cibersortx_reference(path: File, *, classes: File | None = None, **options: Any) -> AnnData:
+    r"""Read a CIBERSORTx reference of single cells or sorted samples.
+
+    Parameters
+    ----------
+    path
+        The genes × cells or samples table.
+    classes
+        Its phenotype classes file. Without one, the header gives each column's cell type.
+    **options
+        As for :func:`read_counts`.
+
+    Returns
+    -------
+    Cells or samples × genes, with ``obs["cell_type"]``.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, scsig
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "cells.txt")
+    ...     _ = file.write_text("Gene\tT\tB\tT\nCD3E\t9\t0\t7\nCD19\t0\t4\t0\n")
+    ...     list(scsig.io.read_cibersortx_reference(file).obs["cell_type"])
+    ['T', 'B', 'T']
+    """
+    with reading(path) as file:
+        table = read_table(file, Options(**options))
+    names = table.obs.index
+    if classes is None:
+        # R numbers the repeats of a name, as in T, T.1, T.2.
+        stems = names.str.replace(r"\.\d+$", "", regex=True)
+        numbered = np.where(
+            stems.duplicated(),
+            stems + "." + stems.to_series().groupby(level=0).cumcount().astype(str).to_numpy(),
+            stems,
+        )
+        labels = pd.Categorical(stems if names.is_unique and (numbered == names).all() else names)
+    else:
+        labels = read_cibersortx_classes(classes).array
+        if len(labels) != len(names):
+            raise ValueError(f"{classes} has classes for {len(labels):,} samples, but {path} holds {len(names):,}.")
+    obs = table.obs.set_axis(unique_names(names)).assign(**{keys.CELL_TYPE: labels})
+    return to_anndata(Table(table.values, obs, table.var))
+
+
+def read_cibersortx_classes(path: File) -> pd.Series:
+    r"""Read a CIBERSORTx phenotype classes file, in which 1 marks the samples of each row's cell type.
+
+    Parameters
+    ----------
+    path
+        The file: a row per cell type, a column per sample, and no header.
+
+    Returns
+    -------
+    The cell type of each sample, in the order of the reference's columns; missing for a sample in no class.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, scsig
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "classes.txt")
+    ...     _ = file.write_text("T\t1\t1\t2\nB\t2\t2\t1\n")
+    ...     list(scsig.io.read_cibersortx_classes(file))
+    ['T', 'T', 'B']
+    """
+    with reading(path) as file:
+        lines = read_lines(file, sheet=None, encoding=None)
+        sep = find_delimiter(first_lines(lines).values())
+        rows = {number: row for number, line in enumerate(lines, 1) if any(row := split(line.rstrip(sep + " "), sep))}
+        width = max(map(len, rows.values()))
+        for number, row in rows.items():
+            if len(row) < width or not row[0] or not set(row[1:]) <= {"0", "1", "2"}:
+                raise ValueError(
+                    f"Line {number} ({listing(row, 4)}) is not a cell type followed by {width - 1} codes of 0, 1 or 2."
+                )
+        types = np.array([row[0] for row in rows.values()], dtype=object)
+        member = np.array([row[1:] for row in rows.values()]) == "1"
+        for sample in np.flatnonzero(member.sum(axis=0) > 1)[:1]:
+            raise ValueError(f"Sample {sample + 1} is in several classes: {listing(types[member[:, sample]])}.")
+    return pd.Series(types[member.argmax(axis=0)], name=keys.CELL_TYPE).where(member.any(axis=0)).astype("category")
