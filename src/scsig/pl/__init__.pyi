@@ -1,0 +1,13 @@
+from ._agreement import estimated_vs_measured as estimated_vs_measured
+from ._diagnostics import deconvolution_diagnostics as deconvolution_diagnostics
+from ._diagnostics import fit_diagnostics as fit_diagnostics
+from ._diagnostics import sampler_diagnostics as sampler_diagnostics
+from ._fractions import fraction_intervals as fraction_intervals
+from ._fractions import fractions as fractions
+from ._markers import marker_heatmap as marker_heatmap
+from ._pca import adjustment as adjustment
+from ._pca import pca as pca
+from ._purified import purified as purified
+from ._variance import overdispersion as overdispersion
+from ._variance import variability as variability
+from ._violin import violin as violin

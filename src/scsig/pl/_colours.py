@@ -1,0 +1,72 @@
+"""Colours of groups, from ``uns`` where scanpy has left them."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any, TypeAlias
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.colors import hsv_to_rgb, to_hex, to_rgba_array
+
+from .._arrays import Floats
+from .._core.hierarchy import labels_of
+from .._core.source import Source
+
+Palette: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
+
+MISSING = "#d3d3d3"
+_GOLDEN_TURN = 0.381966  # Of the colour wheel: no two multiples of it come close soon.
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Each sample's label, NaN if it has none, and each label's colour."""
+
+    labels: pd.Series
+    colours: dict[str, str]
+
+    def sample_colours(self) -> Floats:
+        """Return samples × RGBA."""
+        return to_rgba_array([*self.colours.values(), MISSING])[pd.Index(self.colours).get_indexer(self.labels)]
+
+    def among(self, samples: Any = slice(None)) -> dict[str, str]:
+        """Return the colours of the groups that ``samples`` belong to."""
+        present = set(self.labels.to_numpy()[samples])
+        return {label: colour for label, colour in self.colours.items() if label in present}
+
+
+def groups_of(source: Source, key: str | None, palette: Palette = None, labels: pd.Series | None = None) -> Groups:
+    """Colour the ``obs`` column ``key``, or ``labels`` that extend it. Without a key, all samples are one group."""
+    if key is None:
+        return Groups(pd.Series("", source.adata.obs_names), colours_of([""], palette))
+    labels = labels_of(source, key) if labels is None else labels
+    column = source.column(key)
+    names = [str(name) for name in column.astype("category").cat.categories]
+    stored = source.adata.uns.get(f"{key}_colors", source.data.uns.get(f"{key}_colors", ()))
+    if palette is None and len(stored) >= len(names):
+        palette = dict(zip(names, stored, strict=False))
+    return Groups(labels, colours_of([*names, *sorted(set(labels.dropna()) - set(names))], palette))
+
+
+def colours_of(labels: Collection[str], palette: Palette) -> dict[str, str]:
+    """Give each label a colour: its own in a mapping, the next of a sequence, or else a default."""
+    if isinstance(palette, str):
+        raise TypeError(
+            f"`palette` is a list of colours or a mapping from labels to colours, not the text {palette!r}."
+        )
+    colours = dict(zip(labels, _defaults(len(labels)), strict=False))
+    if isinstance(palette, Mapping):
+        colours |= {str(label): colour for label, colour in palette.items() if str(label) in colours}
+    elif palette is not None:
+        colours |= zip(labels, cycle(palette), strict=False)
+    return {label: to_hex(colour) for label, colour in colours.items()}
+
+
+def _defaults(n_colours: int) -> Iterable[Any]:
+    if n_colours <= len(usual := mpl.rcParams["axes.prop_cycle"].by_key().get("color", ())):
+        return usual
+    steps = np.arange(n_colours)
+    saturation, brightness = np.array([(0.8, 0.85), (0.4, 0.95), (0.85, 0.55)])[steps % 3].T
+    return hsv_to_rgb(np.column_stack([(0.58 + steps * _GOLDEN_TURN) % 1, saturation, brightness]))
