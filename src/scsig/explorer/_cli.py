@@ -1,0 +1,45 @@
+"""The ``scsig-explorer`` command."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import anndata
+
+from .._core import keys
+from .._core.source import Data
+from ._launch import launch
+from ._server import LOOPBACK
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Serve the reference that the command line names, until interrupted."""
+    parser = argparse.ArgumentParser(prog="scsig-explorer", description="Browse a fitted scsig reference.")
+    parser.add_argument("path", nargs="?", type=Path, help="an .h5ad, .h5mu or .zarr reference (default: a demo)")
+    parser.add_argument("--compartment-key", help="the obs column of compartments (default: the fit's hierarchy)")
+    parser.add_argument("--key", default=keys.MULTILEVEL, help="the fit to show (default: %(default)s)")
+    parser.add_argument("--modality", help="the modality of an .h5mu file")
+    parser.add_argument("--host", default=LOOPBACK, help="the address to listen on (default: %(default)s)")
+    parser.add_argument("--port", type=int, default=0, help="the port (default: a free one)")
+    parser.add_argument("--no-browser", dest="open_browser", action="store_false", help="do not open a browser")
+    options = vars(parser.parse_args(arguments))
+    path = options.pop("path")
+    try:
+        launch(None if path is None else _read(path), block=True, **options)
+    except (ImportError, KeyError, MemoryError, OSError, OverflowError, ValueError) as error:
+        parser.exit(1, f"{parser.prog}: {error.args[0] if isinstance(error, KeyError) else error}\n")
+
+
+def _read(path: Path) -> Data:
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file {str(path)!r}.")
+    match path.suffix.lower():
+        case ".h5ad":
+            return anndata.read_h5ad(path)
+        case ".zarr":
+            return anndata.read_zarr(path)
+        case ".h5mu":
+            import mudata
+
+            return mudata.read_h5mu(path)
+    raise ValueError(f"Expected a fitted reference saved as .h5ad, .h5mu or .zarr, not {path.name!r}.")

@@ -1,0 +1,93 @@
+"""A reference, or one cell type of it, as files."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .. import get
+from .._arrays import Bools
+from ._content import Content
+
+# Where a formula could start: in a cell of its own, or in one that a spreadsheet splits off at another separator.
+_BEFORE_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])")
+_LONGEST_NAME = 60
+
+
+class Download(NamedTuple):
+    """One kind of file. ``make`` takes a cell type, or ``None`` for all."""
+
+    name: str
+    suffix: str
+    description: str
+    make: Callable[[Content, str | None], bytes]
+
+    def file_name(self, node: str | None) -> str:
+        """Name the file with nothing that a shell or a path would act on."""
+        part = "all" if node is None else re.sub(r"[^\w+-]+", "_", node)[:_LONGEST_NAME]
+        return f"scsig_{part}_{self.name}.{self.suffix}"
+
+
+def to_csv(table: pd.DataFrame) -> bytes:
+    """Write a table in which an apostrophe keeps each label from being run as a formula."""
+
+    def as_text(value: object) -> object:
+        return _BEFORE_FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
+
+    table = table.rename(index=as_text, columns=as_text)
+    for position in np.flatnonzero([not pd.api.types.is_numeric_dtype(kind) for kind in table.dtypes]):
+        table.isetitem(position, table.iloc[:, position].astype(object).map(as_text))
+    # With this mark, spreadsheets read accents correctly.
+    return table.to_csv(lineterminator="\r\n").encode("utf-8-sig")
+
+
+def _samples_of(content: Content, node: str | None) -> Bools:
+    return np.ones(content.adata.n_obs, dtype=bool) if node is None else content.catalogue.samples_of([node])
+
+
+def _plain_counts(content: Content, node: str | None) -> AnnData:
+    samples, catalogue = _samples_of(content, node), content.catalogue
+    counts = catalogue.source.dense(catalogue.reference.layer)[samples]
+    return AnnData(counts, obs=content.adata.obs[samples].copy(), var=content.adata.var.copy())
+
+
+def _counts(content: Content, node: str | None) -> bytes:
+    return to_csv(_plain_counts(content, node).to_df().T.rename_axis("gene"))
+
+
+def _samples(content: Content, node: str | None) -> bytes:
+    return to_csv(content.adata.obs[_samples_of(content, node)].rename_axis("sample"))
+
+
+def _estimates(content: Content, node: str | None) -> bytes:
+    return _rows_of(get.posterior(content.adata, key=content.key), node)
+
+
+def _markers(content: Content, node: str | None) -> bytes:
+    return _rows_of(content.markers, node)
+
+
+def _rows_of(table: pd.DataFrame, node: str | None) -> bytes:
+    return to_csv((table if node is None else table[table["cell_type"] == node]).set_index("gene"))
+
+
+def _h5ad(content: Content, node: str | None) -> bytes:
+    # A fit belongs to all of its samples, so one type goes without it.
+    adata = content.adata if node is None else _plain_counts(content, node)
+    with TemporaryDirectory() as folder:
+        adata.write_h5ad(path := Path(folder, "data.h5ad"), convert_strings_to_categoricals=False)
+        return path.read_bytes()
+
+
+DOWNLOADS = (
+    Download("counts", "csv", "Genes × samples, as they were fitted. An empty cell was not measured.", _counts),
+    Download("samples", "csv", "Each sample's cell type, study, size factor and other annotation.", _samples),
+    Download("estimates", "csv", "The posterior of each gene in each cell type, on the natural-log scale.", _estimates),
+    Download("markers", "csv", "All markers, best first.", _markers),
+    Download("data", "h5ad", "The whole fitted reference, or one cell type's counts and annotation.", _h5ad),
+)
