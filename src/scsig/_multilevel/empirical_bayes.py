@@ -15,12 +15,12 @@ from scipy.special import digamma
 from .._arrays import Bools, Floats
 from .._parallel import kernel
 from .design import Design
-from .inference import infer
-from .posterior import average
+from .inference import MultistudyInference, average, infer
 from .priors import Hyperparameters, times_skew_normal
 
 _NAMES = Hyperparameters._fields
 _OVERDISPERSION, _ABUNDANCE, _STUDY_SD, _CORRELATION = slice(0, 3), slice(3, 6), slice(6, 8), 8
+_TINY = 1e-30
 _MOST_STEPS = 25
 _MEMORY = 5
 _TOLERANCE = 0.5  # The squared length of the last step, in standard errors.
@@ -28,37 +28,44 @@ _TOLERANCE = 0.5  # The squared length of the last step, in standard errors.
 _HYPERPRIOR_SD = np.array([2.0, 0.4, 0.7, 10.0, 1.0, 0.7, 1.0, 1.0, 1.0])
 _LONGEST_STEP = np.array([1.5, 0.3, 0.4, 1.5, 0.4, 0.5, 0.5, 0.5, 0.7])
 # The largest skewness is that of the paper's shape, 5. A sharper edge would be a wall against the strongest markers.
-_LOWEST = np.array([-12, -1.0, math.log(0.25), -np.inf, -2.0, -0.85, 0.0, -5.0, 0.0])
+_LOWEST = np.array([-12, -1.0, math.log(0.25), -np.inf, -2.0, -0.85, 0.0, -5.0, 0.01])
 _HIGHEST = np.array([12, 0.5, math.log(3.0), np.inf, 3.0, 0.85, 3.0, 2.0, -math.log(0.02)])
 
 
 def gradient_terms(counts: Floats, design: Design, prior: Hyperparameters) -> Floats:
     """Return the gradient of the log marginal likelihood of samples × genes, as genes × types × hyperparameters."""
     inference = infer(design.arrange(counts), design, prior)
-    table, sites = inference.table, inference.sites
+    table = inference.table
     terms = np.zeros((len(table.centre), design.n_types, len(_NAMES)))
 
-    # A single sample cannot tell overdispersion from abundance, and would only echo the misfit of other priors.
-    weight = inference.node_weight * (table.n_samples > 1)[..., None]
-    sd = prior.overdispersion_sd
+    sd, excess = prior.overdispersion_sd, inference.expect(table.excess)
     by_unit = [
-        average(weight, table.excess) / sd**2,
-        average(weight, table.excess * table.abundance) / sd**2,
-        (average(weight, table.squared_excess) / sd**2 - (table.n_samples > 1)) / sd,
+        excess / sd**2,
+        (excess * table.centre + inference.expect(table.excess * table.offset)) / sd**2,
+        (inference.expect(table.squared_excess) / sd**2 - 1) / sd,
     ]
-    terms[..., _OVERDISPERSION] = design.sum_by_type(np.stack(by_unit, axis=-1))
-    if sites is None:
-        _add_abundance_terms(inference.node_weight, table.abundance, np.zeros_like(weight), prior, terms)
+    # A single sample cannot tell overdispersion from abundance, and would only echo the misfit of other priors.
+    terms[..., _OVERDISPERSION] = design.sum_by_type(np.stack(by_unit, axis=-1) * (table.n_samples > 1)[..., None])
+    if not isinstance(inference, MultistudyInference):
+        abundance = table.centre[..., None] + table.offset
+        _add_abundance_terms(inference.node_weight.astype(float), abundance, np.zeros_like(abundance), prior, terms)
         return terms
 
-    _add_abundance_terms(sites.weight, sites.data_mean, sites.data_variance, prior, terms)
-    shape, rate = prior.study_sd_shape, prior.study_sd_rate
-    weight, study_sd = sites.weight[..., 1:], np.fmax(sites.study_sd[..., 1:], np.finfo(float).tiny)
-    by_study_sd = [np.log(rate * study_sd) - digamma(shape), shape / rate - study_sd]
+    sites, beliefs = inference.sites, inference.beliefs
+    data_variance = 1 / np.fmax(beliefs.data_precision, _TINY)
+    _add_abundance_terms(beliefs.weight, beliefs.data_shift * data_variance, data_variance, prior, terms)
     # Likewise one study cannot tell its effect from abundance.
-    compared = design.sum_by_type((table.n_samples > 0).astype(int)) > 1
-    terms[..., _STUDY_SD] = np.stack([compared * average(weight, part) for part in by_study_sd], axis=-1)
-    terms[..., _CORRELATION] = compared * average(sites.weight, design.sum_by_type(sites.correlation_gradient))
+    weight = beliefs.weight * (design.sum_by_type((table.n_samples > 0).astype(int)) > 1)[..., None]
+    shape, rate, study_sd = prior.study_sd_shape, prior.study_sd_rate, np.fmax(beliefs.study_sd, _TINY)
+    by_study_sd = [np.log(rate * study_sd) - digamma(shape), shape / rate - study_sd]
+    terms[..., _STUDY_SD] = np.stack([average(weight, part) for part in by_study_sd], axis=-1)
+    # r moves each cavity's mean, ρ √r E[u], and its variance, ρ² (1 - r + r Var[u]).
+    by_mean, by_variance = inference.cavity_derivatives()
+    through_mean = design.sum_by_type(by_mean * sites.shared_mean[..., None]) / np.sqrt(
+        4 * prior.study_correlation + _TINY
+    )
+    through_variance = design.sum_by_type(by_variance * (sites.shared_variance[..., None] - 1))
+    terms[..., _CORRELATION] = average(weight, study_sd * through_mean + study_sd**2 * through_variance)
     return terms
 
 
@@ -68,7 +75,7 @@ def _add_abundance_terms(weight: Floats, mean: Floats, variance: Floats, prior: 
         for cell_type in range(weight.shape[1]):
             for point in range(weight.shape[2]):
                 here = (gene, cell_type, point)
-                if weight[here] > 1e-7:
+                if weight[here] > 1e-5:
                     gradient = times_skew_normal(mean[here], variance[here], prior)[3]
                     for k in range(3):
                         terms[gene, cell_type, 3 + k] += weight[here] * gradient[k]
@@ -164,7 +171,7 @@ def _from_free(point: Floats, held: Mapping[str, float]) -> Hyperparameters:
         abundance_shape=lean / math.sqrt(2 / math.pi - (1 - 2 / math.pi) * lean**2),
         study_sd_shape=shape,
         study_sd_rate=shape / math.exp(log_study_sd),
-        study_correlation=max(0.0, 1 - math.exp(-log_inverse_independence)),
+        study_correlation=1 - math.exp(-log_inverse_independence),
     )
     return Hyperparameters(*map(float, values._replace(**held)))
 

@@ -15,10 +15,10 @@ from .priors import Hyperparameters
 
 Outcome = TypeVar("Outcome")
 
-# Sizes in units, each of which has a table of about 2 kB.
-_UNITS_PER_BLOCK = 2_000
+# Sizes in units, each of which has a table of about 1 kB.
+_UNITS_PER_BLOCK = 4_000
 _UNITS_PER_TASK = 50_000
-_UNITS_FOR_HYPERPARAMETERS = 12_000
+_UNITS_FOR_HYPERPARAMETERS = 8_000
 _LEAST_GENES_FOR_HYPERPARAMETERS = 150
 
 
@@ -39,7 +39,7 @@ def estimate_hyperparameters(
     chosen = counts[:, ascending[((np.arange(n_genes) + 0.5) * len(ascending) / n_genes).astype(int)]]
 
     def gradient(prior: Hyperparameters) -> Floats:
-        size = _genes_in(_UNITS_PER_BLOCK // 2, design)
+        size = _genes_in(_UNITS_FOR_HYPERPARAMETERS // 4 + design.n_units, design)
         return np.concatenate(map_blocks(lambda genes: gradient_terms(chosen[:, genes], design, prior), n_genes, size))
 
     return estimate(chosen, design, given, gradient)
@@ -47,6 +47,21 @@ def estimate_hyperparameters(
 
 def fit_genes(counts: Floats, design: Design, prior: Hyperparameters, client: Any = None) -> Posterior:
     """Fit samples × genes ``counts``, on a `dask.distributed.Client` if one is given."""
+    if design.n_studies == 1 and len(design.samples) == design.n_types:
+        return _fit_distinct_counts(counts, design, prior, client)
+    return _fit_blocks(counts, design, prior, client)
+
+
+def _fit_distinct_counts(counts: Floats, design: Design, prior: Hyperparameters, client: Any) -> Posterior:
+    """Fit one sample a type of one study. A posterior then depends on one count, and most counts recur."""
+    distinct, positions = zip(*(np.unique(counts[row], return_inverse=True) for row in design.samples), strict=True)
+    compact = np.full((len(counts), max(map(len, distinct))), np.nan)
+    for sample, values in zip(design.samples, distinct, strict=True):
+        compact[sample, : len(values)] = values
+    return _fit_blocks(compact, design, prior, client).pick(np.column_stack(positions))
+
+
+def _fit_blocks(counts: Floats, design: Design, prior: Hyperparameters, client: Any) -> Posterior:
     n_genes = counts.shape[1]
     posterior = Posterior.unmeasured(n_genes, design)
     if client is None:

@@ -7,7 +7,7 @@ from scipy.special import ndtr, ndtri
 
 from .._arrays import Bools, Floats, Ints
 from .design import Design
-from .inference import Inference, infer
+from .inference import Inference, MultistudyInference, average, infer
 from .priors import Hyperparameters
 
 QUANTILES = np.array([0.1, 0.5, 0.9])
@@ -47,6 +47,12 @@ class Posterior:
         for field in fields(self):
             getattr(self, field.name)[genes] = getattr(part, field.name)
 
+    def pick(self, rows: Ints) -> "Posterior":
+        """Take, from the fit of one study, the genes × types ``rows``: each type from a row of its own."""
+        types = np.arange(rows.shape[1])
+        parts = (getattr(self, field.name) for field in fields(self))
+        return Posterior(*(part[rows, types] if part.shape[1:2] == types.shape else part[rows[:, 0]] for part in parts))
+
     @classmethod
     def unmeasured(cls, n_genes: int, design: Design) -> "Posterior":
         """Allocate the posterior of genes of which nothing is known yet."""
@@ -65,13 +71,9 @@ def fit_block(counts: Floats, design: Design, prior: Hyperparameters) -> Posteri
     """Fit samples × genes ``counts``."""
     inference = infer(design.arrange(counts), design, prior)
     with np.errstate(divide="ignore", invalid="ignore"):  # Types without a measurement come out as NaN.
-        summarise = _summarise_one_study if inference.sites is None else _summarise_studies
-        return summarise(inference, design, prior)
-
-
-def average(weight: Floats, values: Floats) -> Floats:
-    """Sum weighted points along the last axis."""
-    return np.einsum("...j,...j->...", weight, values)
+        if isinstance(inference, MultistudyInference):
+            return _summarise_studies(inference, design, prior)
+        return _summarise_one_study(inference, design, prior)
 
 
 def with_typical_study(mean: Floats, variance: Floats, overdispersion: Floats, prior: Hyperparameters) -> Posterior:
@@ -94,43 +96,44 @@ def with_typical_study(mean: Floats, variance: Floats, overdispersion: Floats, p
 
 
 def _summarise_one_study(inference: Inference, design: Design, prior: Hyperparameters) -> Posterior:
-    table, weight = inference.table, inference.node_weight
-    mean = np.where(table.n_samples > 0, average(weight, table.abundance), np.nan)
-    variance = average(weight, table.abundance**2) - mean**2
+    table = inference.table
+    offset = inference.expect(table.offset)
+    mean = np.where(table.n_samples > 0, table.centre + offset, np.nan)
+    variance = inference.expect(table.offset**2) - offset**2
     return with_typical_study(mean, variance, _overdispersion(inference, mean, design, prior), prior)
 
 
-def _summarise_studies(inference: Inference, design: Design, prior: Hyperparameters) -> Posterior:
-    sites, relative, converged = inference.sites, inference.relative_covariance, inference.converged
-    assert sites is not None and relative is not None and converged is not None
+def _summarise_studies(inference: MultistudyInference, design: Design, prior: Hyperparameters) -> Posterior:
+    sites, beliefs, relative = inference.sites, inference.beliefs, inference.relative_covariance
     measured = inference.table.n_samples > 0
     n_studies = design.sum_by_type(measured.astype(int))
-    weight = np.where(n_studies[..., None] > 0, sites.weight, np.nan)
+    weight = np.where(n_studies[..., None] > 0, beliefs.weight, np.nan)
 
-    mean = average(weight, sites.mean)
-    variances = sites.variance * np.diagonal(relative, axis1=1, axis2=2)[..., None]
-    sd = np.sqrt(average(weight, variances + (sites.mean - mean[..., None]) ** 2))
+    mean = average(weight, beliefs.mean)
+    variances = beliefs.variance * np.diagonal(relative, axis1=1, axis2=2)[..., None]
+    sd = np.sqrt(average(weight, variances + (beliefs.mean - mean[..., None]) ** 2))
     # What the types' values of ρ do apart from each other adds to their variances alone.
-    coupled = average(weight, np.sqrt(sites.variance)) / sd
+    coupled = average(weight, np.sqrt(beliefs.variance)) / sd
     first, second = np.tril_indices(design.n_types, -1)
-    abundance = np.where(measured, average(weight[:, design.unit_type], sites.abundance), np.nan)
+    by_point = sites.cavity_mean + sites.cavity_variance * inference.cavity_derivatives()[0]
+    abundance = np.where(measured, average(weight[:, design.unit_type], by_point), np.nan)
     return Posterior(
         mean=mean,
         sd=sd,
-        study_sd=average(weight, sites.study_sd),
+        study_sd=average(weight, beliefs.study_sd),
         overdispersion=_overdispersion(inference, abundance, design, prior),
-        study_log_bayes_factor=np.where(n_studies > 1, sites.log_marginal - sites.log_evidence[..., 0], np.nan),
-        quantiles=mixture_quantiles(weight[..., 1:], sites.mean[..., 1:], (variances + sites.study_sd**2)[..., 1:]),
+        study_log_bayes_factor=np.where(n_studies > 1, beliefs.log_marginal - beliefs.log_evidence[..., 0], np.nan),
+        quantiles=mixture_quantiles(weight[..., 1:], beliefs.mean[..., 1:], (variances + beliefs.study_sd**2)[..., 1:]),
         correlation=relative[:, first, second] * coupled[:, first] * coupled[:, second],
         study_effect=abundance - mean[:, design.unit_type],
-        converged=converged,
+        converged=inference.converged,
         sampler_diagnostics=np.empty((*mean.shape, 0)),
     )
 
 
 def _overdispersion(inference: Inference, abundance: Floats, design: Design, prior: Hyperparameters) -> Floats:
     trend = prior.overdispersion_intercept + prior.overdispersion_slope * abundance
-    log_overdispersion = trend + average(inference.node_weight, inference.table.excess)
+    log_overdispersion = trend + inference.expect(inference.table.excess)
     n_studies = design.sum_by_type((inference.table.n_samples > 0).astype(int))
     return np.exp(design.sum_by_type(np.nan_to_num(log_overdispersion)) / n_studies)
 

@@ -3,10 +3,15 @@
 import math
 from typing import NamedTuple
 
-from .._parallel import kernel
+import numpy as np
+from scipy.special import log_ndtr
 
-# Below this the normal distribution function underflows, and its asymptote is exact enough.
-_FAR_TAIL = -30.0
+from .._parallel import kernel
+from .vector_math import exp, log
+
+# log Φ is interpolated from a table, several times faster than erfc and log. Below the table its asymptote holds.
+_FAR_TAIL, _CERTAIN, _PER_SD = -12.0, 7.0, 512
+_LOG_CDF = log_ndtr(np.arange(_FAR_TAIL, _CERTAIN + 1, 1 / _PER_SD))
 _LOG_ROOT_2_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -30,6 +35,22 @@ class Hyperparameters(NamedTuple):
 
 
 @kernel
+def _log_normal_cdf(z: float) -> float:
+    if not z > _FAR_TAIL:
+        return -0.5 * z * z - _LOG_ROOT_2_PI - log(-z - 1 / (z + 2 / (z + 3 / z)))
+    position = (min(z, _CERTAIN) - _FAR_TAIL) * _PER_SD
+    below = int(position)
+    return _LOG_CDF[below] + (position - below) * (_LOG_CDF[below + 1] - _LOG_CDF[below])
+
+
+@kernel
+def log_skew_normal(abundance: float, prior: Hyperparameters) -> float:
+    """Return the log prior density of α, up to a constant."""
+    z = (abundance - prior.abundance_location) / prior.abundance_scale
+    return _log_normal_cdf(prior.abundance_shape * z) - 0.5 * z * z
+
+
+@kernel
 def times_skew_normal(
     mean: float, variance: float, prior: Hyperparameters
 ) -> tuple[float, float, float, tuple[float, float, float]]:
@@ -46,14 +67,14 @@ def times_skew_normal(
     stretch = math.sqrt(1 + slant**2 * spread)
     z = slant * offset / stretch
     log_density = -0.5 * z * z - _LOG_ROOT_2_PI
-    log_cdf = math.log(0.5 * math.erfc(-z / math.sqrt(2))) if z > _FAR_TAIL else log_density - math.log(-z - 1 / z)
-    hazard = math.exp(log_density - log_cdf)
+    log_cdf = _log_normal_cdf(z)
+    hazard = exp(log_density - log_cdf)
 
     pull = slant * hazard / stretch
     by_slant = hazard * offset / stretch**3
     new_offset = offset + spread * pull
     new_spread = spread - (spread * slant / stretch) ** 2 * min(hazard * (z + hazard), 1.0)
     by_scale = ((new_offset**2 + new_spread) / scale**2 - 1 - slant * by_slant) / scale
-    log_integral = log_cdf - 0.5 * (math.log(total) + distance**2 / total)
+    log_integral = log_cdf - 0.5 * (log(total) + distance**2 / total)
     gradient = (new_offset / scale**2 - pull, by_scale, by_slant / scale)
     return log_integral, prior.abundance_location + new_offset, new_spread, gradient

@@ -11,19 +11,20 @@ import numpy as np
 from .._arrays import Floats
 from .._parallel import kernel
 from .design import Design
-from .likelihood import Likelihood
-from .propagation import N_STUDY_SDS, Sites, pass_through
+from .propagation import Beliefs
+from .sites import N_POINTS, Sites, pass_through
+from .vector_math import log
 
 _VARIANCE_PASSES = 3
 
 
 @kernel
 def share_study_effects(
-    table: Likelihood, design: Design, correlation: float, sites: Sites, gene: int, covariance: Floats, moved: Floats
+    design: Design, correlation: float, sites: Sites, beliefs: Beliefs, gene: int, covariance: Floats, moved: Floats
 ) -> None:
     """Set each unit's belief about u from the other types of its study, and add its largest change to ``moved``.
 
-    ``covariance`` becomes that of α, in units of the SD that `update_type` finds with independent beliefs.
+    ``covariance`` becomes that of α, in units of the SD that `combine_sites` finds with independent beliefs.
     """
     n_types, n_units = len(design.type_start) - 1, len(design.unit_type)
     loading, own_precision, shift = np.zeros(n_types), np.ones(n_types), np.zeros(n_types)
@@ -32,12 +33,12 @@ def share_study_effects(
         for b in range(n_types):
             covariance[a, b] = 0.0
         log_sd, prior_precision = 0.0, 0.0
-        for point in range(1, N_STUDY_SDS):
-            weight = sites.weight[gene, a, point]
+        for point in range(1, N_POINTS):
+            weight = beliefs.weight[gene, a, point]
             if weight > 0:
-                log_sd += weight * math.log(sites.study_sd[gene, a, point])
-                prior_precision += weight * sites.prior_precision[gene, a, point]
-                shift[a] += weight * sites.prior_shift[gene, a, point]
+                log_sd += weight * log(beliefs.study_sd[gene, a, point])
+                prior_precision += weight * beliefs.prior_precision[gene, a, point]
+                shift[a] += weight * beliefs.prior_shift[gene, a, point]
         if prior_precision > 0:  # Else the type has no measurement.
             own_precision[a] = prior_precision
         study_sd = math.exp(log_sd)
@@ -45,9 +46,9 @@ def share_study_effects(
         covariance[a, a] = own_precision[a]
         for unit in range(design.type_start[a], design.type_start[a + 1]):
             site_precision, site_shift = 0.0, 0.0
-            for point in range(1, N_STUDY_SDS):
-                site_precision += sites.weight[gene, a, point] * sites.precision[gene, unit, point]
-                site_shift += sites.weight[gene, a, point] * sites.shift[gene, unit, point]
+            for point in range(1, N_POINTS):
+                site_precision += beliefs.weight[gene, a, point] * sites.precision[gene, unit, point]
+                site_shift += beliefs.weight[gene, a, point] * sites.shift[gene, unit, point]
             noise = (1 - correlation) * study_sd**2
             unit_precision[unit], unit_shift[unit] = pass_through(site_precision, site_shift, 0.0, noise)
             covariance[a, a] += unit_precision[unit]
@@ -104,7 +105,7 @@ def share_study_effects(
         shared = study_shift[study] / study_precision[study]
         own_pull = loading[a] * (unit_shift[unit] - unit_precision[unit] * (mean[a] + loading[a] * shared))
         shared -= sites.shared_variance[gene, unit] * own_pull
-        if table.n_samples[gene, unit] > 0:
+        if unit_precision[unit] > 0:
             moved[a] = max(moved[a], abs(shared - sites.shared_mean[gene, unit]))
         sites.shared_mean[gene, unit] = shared
     for a in range(n_types):

@@ -50,3 +50,14 @@ def log_gamma(x: float) -> float:
     z = x + 4
     stirling = (z - 0.5) * log(z) - z + 0.5 * math.log(2 * math.pi) + (1 / 12 - 1 / (360 * z * z)) / z
     return stirling - log(x * (x + 1) * (x + 2) * (x + 3))
+
+
+@kernel
+def rough_exp(x: np.float32) -> np.float32:
+    """Return eˣ to 3e-6 in single precision, twice as many at a time as `exp`, and about 1e-26 for any x below -60."""
+    x = max(x, np.float32(-60))
+    power = np.floor(x * np.float32(1 / _LOG_2) + np.float32(0.5))
+    r = x - power * np.float32(_LOG_2)
+    tail = np.float32(1 / 6) + r * (np.float32(1 / 24) + r * np.float32(1 / 120))
+    series = np.float32(1) + r * (np.float32(1) + r * (np.float32(1 / 2) + r * tail))
+    return series * np.int32((np.int32(power) + 127) << 23).view(np.float32)

@@ -78,13 +78,13 @@ def read_size_factors(source: Source, counts: Floats) -> Floats:
     if not source.has_column(keys.SIZE_FACTOR):
         return compute_size_factors(counts)[1]
     size_factor = pd.to_numeric(source.column(keys.SIZE_FACTOR), errors="coerce").to_numpy(float, na_value=np.nan)
-    has_counts = np.array([np.any(row > 0) for row in counts])
-    if len(unusable := source.adata.obs_names[has_counts & ~(np.isfinite(size_factor) & (size_factor > 0))]):
+    usable = np.isfinite(size_factor) & (size_factor > 0)
+    if len(unusable := source.adata.obs_names[~usable][(counts[~usable] > 0).any(axis=1)]):
         raise ValueError(
             f"obs[{keys.SIZE_FACTOR!r}] is not a positive number for {listing(unusable)}. "
             "Run `scsig.pp.size_factors`, or drop the column."
         )
-    return np.where(has_counts, size_factor, 0.0)
+    return np.where(usable, size_factor, 0.0)
 
 
 def usable_nodes(labels: Labels, size_factor: Floats) -> pd.Series:
