@@ -23,7 +23,7 @@ _GRID_TOLERANCE = 0.3  # in steps: a grid need only hold the posterior of ρ
 
 @dataclass(frozen=True)
 class Inference:
-    """The raw outcome for one study, where η is α. `posterior` summarises it and `empirical_bayes` differentiates it."""
+    """The raw outcome for one study, where η is α. `posterior` summarises it, `empirical_bayes` differentiates it."""
 
     table: Likelihood
     node_weight: Floats  # genes × units × nodes: the posterior of η
@@ -39,7 +39,7 @@ class MultistudyInference(Inference):
 
     sites: Sites
     beliefs: Beliefs
-    relative_covariance: Floats  # genes × types × types, see `share_study_effects`
+    shared_covariance: Floats  # genes × types × types, see `share_study_effects`
     converged: Bools  # per gene
 
     def cavity_derivatives(self) -> tuple[Floats, Floats]:
@@ -62,7 +62,7 @@ def infer(counts: Floats, design: Design, prior: Hyperparameters) -> Inference:
         _weigh_by_prior(table, prior, node_weight)
         return Inference(table, node_weight)
     sites, beliefs = empty_sites(len(counts), design), empty_beliefs(len(counts), design)
-    covariance = np.tile(np.eye(design.n_types), (len(counts), 1, 1))
+    covariance = np.zeros((len(counts), design.n_types, design.n_types))
     converged = np.zeros(len(counts), dtype=bool)
     _propagate(table, design, prior, sites, beliefs, node_weight, covariance, converged)
     return MultistudyInference(table, node_weight, sites, beliefs, covariance, converged)

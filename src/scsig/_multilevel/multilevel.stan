@@ -36,6 +36,12 @@ transformed data {
     total[sample_unit[s]] += count[s];
     depth[sample_unit[s]] += exp(log_size_factor[s]);
   }
+  array[n_types] int n_studies = zeros_int_array(n_types);
+  for (i in 1:n_units) n_studies[unit_type[i]] += 1;
+  matrix[n_types, n_shared] share = rep_matrix(0, n_types, n_shared);
+  for (i in 1:n_units) {
+    if (unit_study[i] > 0) share[unit_type[i], unit_study[i]] = shared_loading[i] / n_studies[unit_type[i]];
+  }
   vector[n_units] observed = log((total + 0.1) ./ depth);
   vector[n_units] trend = overdispersion_intercept + overdispersion_slope * observed;
   real lean = sqrt(2 / pi()) * abundance_shape / hypot(1, abundance_shape);
@@ -52,7 +58,7 @@ transformed parameters {
   vector[n_types] alpha;
   vector[n_units] abundance;
   vector[n_units] log_overdispersion;
-  real log_density;                              // of the study effects, with the Jacobian
+  real log_density;                              // of alpha and the study effects, with the Jacobian
   {
     vector[n_units] information = total ./ (1 + total ./ n .* exp(trend + overdispersion_sd * raw_overdispersion));
     vector[n_units] shared_sd = shared_loading .* study_sd[unit_type];
@@ -60,19 +66,22 @@ transformed parameters {
     vector[n_units] damping = inv(1 + information .* square(own_sd));
     vector[n_units] weight = information .* damping;
 
+    // The prior holds for alpha plus the average shared effect of the type's studies: to_seen * locations.
+    matrix[n_types, n_locations] to_seen = append_col(identity_matrix(n_types), diag_pre_multiply(study_sd, share));
     matrix[n_locations, n_locations] precision
-      = diag_matrix(append_row(rep_vector(prior_precision, n_types), ones_vector(n_shared)));
-    vector[n_locations] shift = append_row(rep_vector(prior_precision * prior_mean, n_types), zeros_vector(n_shared));
+      = add_diag(prior_precision * crossprod(to_seen), append_row(zeros_vector(n_types), ones_vector(n_shared)));
+    vector[n_locations] shift = to_seen' * rep_vector(prior_precision * prior_mean, n_types);
     for (i in 1:n_units) {
       int c = unit_type[i];
       precision[c, c] += weight[i];
       shift[c] += weight[i] * observed[i];
       if (unit_study[i] > 0) {
         int d = n_types + unit_study[i];
-        precision[c, d] = weight[i] * shared_sd[i];
-        precision[d, c] = precision[c, d];
-        precision[d, d] += precision[c, d] * shared_sd[i];
-        shift[d] += precision[c, d] * observed[i];
+        real link = weight[i] * shared_sd[i];
+        precision[c, d] += link;
+        precision[d, c] += link;
+        precision[d, d] += link * shared_sd[i];
+        shift[d] += link * observed[i];
       }
     }
     matrix[n_locations, n_locations] root = cholesky_decompose(precision);
@@ -88,7 +97,8 @@ transformed parameters {
     log_overdispersion = overdispersion_intercept + overdispersion_slope * abundance
                          + overdispersion_sd * raw_overdispersion;
     log_density = std_normal_lpdf(append_row(tail(locations, n_shared), own_effect))
-                  + 0.5 * sum(log(damping)) - sum(log(diagonal(root)));
+                  + 0.5 * sum(log(damping)) - sum(log(diagonal(root)))
+                  + skew_normal_lpdf(to_seen * locations | abundance_location, abundance_scale, abundance_shape);
   }
 }
 model {
@@ -96,7 +106,6 @@ model {
   vector[n_samples] log_odds = (abundance + log_overdispersion)[sample_unit] + log_size_factor;
   vector[n_samples] trials = count + inverse_overdispersion[sample_unit];
 
-  alpha ~ skew_normal(abundance_location, abundance_scale, abundance_shape);
   study_sd ~ gamma(study_sd_shape, study_sd_rate);
   raw_overdispersion ~ std_normal();
   target += log_density;

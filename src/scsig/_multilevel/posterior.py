@@ -104,27 +104,27 @@ def _summarise_one_study(inference: Inference, design: Design, prior: Hyperparam
 
 
 def _summarise_studies(inference: MultistudyInference, design: Design, prior: Hyperparameters) -> Posterior:
-    sites, beliefs, relative = inference.sites, inference.beliefs, inference.relative_covariance
+    sites, beliefs, shared = inference.sites, inference.beliefs, inference.shared_covariance
     measured = inference.table.n_samples > 0
     n_studies = design.sum_by_type(measured.astype(int))
     weight = np.where(n_studies[..., None] > 0, beliefs.weight, np.nan)
 
     mean = average(weight, beliefs.mean)
-    variances = beliefs.variance * np.diagonal(relative, axis1=1, axis2=2)[..., None]
+    variances = beliefs.variance + beliefs.study_sd**2 * np.diagonal(shared, axis1=1, axis2=2)[..., None]
     sd = np.sqrt(average(weight, variances + (beliefs.mean - mean[..., None]) ** 2))
-    # What the types' values of ρ do apart from each other adds to their variances alone.
-    coupled = average(weight, np.sqrt(beliefs.variance)) / sd
+    study_sd = average(weight, beliefs.study_sd)
+    coupled = study_sd / sd
     first, second = np.tril_indices(design.n_types, -1)
     by_point = sites.cavity_mean + sites.cavity_variance * inference.cavity_derivatives()[0]
     abundance = np.where(measured, average(weight[:, design.unit_type], by_point), np.nan)
     return Posterior(
         mean=mean,
         sd=sd,
-        study_sd=average(weight, beliefs.study_sd),
+        study_sd=study_sd,
         overdispersion=_overdispersion(inference, abundance, design, prior),
         study_log_bayes_factor=np.where(n_studies > 1, beliefs.log_marginal - beliefs.log_evidence[..., 0], np.nan),
         quantiles=mixture_quantiles(weight[..., 1:], beliefs.mean[..., 1:], (variances + beliefs.study_sd**2)[..., 1:]),
-        correlation=relative[:, first, second] * coupled[:, first] * coupled[:, second],
+        correlation=shared[:, first, second] * coupled[:, first] * coupled[:, second],
         study_effect=abundance - mean[:, design.unit_type],
         converged=inference.converged,
         sampler_diagnostics=np.empty((*mean.shape, 0)),

@@ -2,6 +2,9 @@
 
 With the sites averaged over ρ, all α and u of a gene are jointly normal. Studies are independent given α, so one
 solve over the types gives every mean, and the cost is linear in the number of studies.
+
+The prior of α has no say here. It treats types as independent, so it would take a gene that is high in all of them
+for a shared study effect. In the model it therefore holds for α plus the average shared effect of the type's studies.
 """
 
 import math
@@ -16,6 +19,7 @@ from .sites import N_POINTS, Sites, pass_through
 from .vector_math import log
 
 _VARIANCE_PASSES = 3
+_FLAT = 1e-5  # a precision that only keeps unmeasured types from being singular
 
 
 @kernel
@@ -24,26 +28,20 @@ def share_study_effects(
 ) -> None:
     """Set each unit's belief about u from the other types of its study, and add its largest change to ``moved``.
 
-    ``covariance`` becomes that of α, in units of the SD that `combine_sites` finds with independent beliefs.
+    ``covariance`` becomes what u adds to the covariance of α that `combine_sites` finds, at ρ = 1.
     """
     n_types, n_units = len(design.type_start) - 1, len(design.unit_type)
-    loading, own_precision, shift = np.zeros(n_types), np.ones(n_types), np.zeros(n_types)
-    unit_precision, unit_shift = np.zeros(n_units), np.zeros(n_units)
+    loading, shift = np.empty(n_types), np.zeros(n_types)
+    unit_precision, unit_shift = np.empty(n_units), np.empty(n_units)
     for a in range(n_types):
         for b in range(n_types):
-            covariance[a, b] = 0.0
-        log_sd, prior_precision = 0.0, 0.0
+            covariance[a, b] = _FLAT if a == b else 0.0
+        log_sd = 0.0
         for point in range(1, N_POINTS):
-            weight = beliefs.weight[gene, a, point]
-            if weight > 0:
-                log_sd += weight * log(beliefs.study_sd[gene, a, point])
-                prior_precision += weight * beliefs.prior_precision[gene, a, point]
-                shift[a] += weight * beliefs.prior_shift[gene, a, point]
-        if prior_precision > 0:  # Else the type has no measurement.
-            own_precision[a] = prior_precision
+            if beliefs.weight[gene, a, point] > 0:
+                log_sd += beliefs.weight[gene, a, point] * log(beliefs.study_sd[gene, a, point])
         study_sd = math.exp(log_sd)
         loading[a] = math.sqrt(correlation) * study_sd
-        covariance[a, a] = own_precision[a]
         for unit in range(design.type_start[a], design.type_start[a + 1]):
             site_precision, site_shift = 0.0, 0.0
             for point in range(1, N_POINTS):
@@ -82,7 +80,7 @@ def share_study_effects(
     type_precision, belief, message = np.zeros(n_types), np.zeros(n_studies), np.zeros(n_units)
     for done in range(_VARIANCE_PASSES + 1):
         for a in range(n_types):
-            type_precision[a] = own_precision[a]
+            type_precision[a] = _FLAT
         for unit in range(n_units):
             a = design.unit_type[unit]
             noise = loading[a] ** 2 * sites.shared_variance[gene, unit]
@@ -109,8 +107,9 @@ def share_study_effects(
             moved[a] = max(moved[a], abs(shared - sites.shared_mean[gene, unit]))
         sites.shared_mean[gene, unit] = shared
     for a in range(n_types):
+        covariance[a, a] = max(covariance[a, a] - 1 / type_precision[a], 0.0)
         for b in range(n_types):
-            covariance[a, b] *= math.sqrt(type_precision[a] * type_precision[b])
+            covariance[a, b] *= correlation / (loading[a] * loading[b])
 
 
 @kernel
