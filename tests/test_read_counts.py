@@ -76,6 +76,7 @@ def test_ordinary_variants_give_the_same_table(write, variant):
     [
         (PLAIN.replace("0.5", "0,5"), "'0,5' is not a number (gene 'CD3E', column 'twö'", {"decimal": ","}),
         (PLAIN.replace("1200", "1,200"), "`thousands`", {"thousands": ","}),
+        (PLAIN.replace("1200", "1.200").replace("0.5", "0,5"), "'0,5'", {"thousands": "."}),
         (PLAIN.replace("CD3E", "\treads\treads\nCD3E"), "`header_line`", {"header_line": 1}),
         ("\tcase\tcontrol\n" + PLAIN, "`header_line`", {"header_line": 2}),
         (each_line(lambda row, n: "\t".join([*row, "3" if n else ""])), "no name", {"columns": ["one", "twö"]}),
@@ -96,6 +97,7 @@ def test_ambiguous_tables_name_the_cause_and_the_option(write, text, cause, opti
         (PLAIN.replace("\t2\n", "\tInf\n"), "infinite"),
         (PLAIN + "CD4\t3", "Line 5 ('CD4', '3') has 2 fields"),
         (PLAIN + "CD4\t3\t4\t5\n", "Line 5 ('CD4', '3') has 4 fields"),
+        ("ENSG00000000003\t#REF!\nENSG00000000005\t1\nENSG00000000419\t2\n", "'#REF!' is not a number"),
         (PLAIN + PLAIN, "'one' is not a number"),
         (PLAIN.split("\n", 1)[1], "No line names the samples"),
         ("a\tb\n1.5\t2\n3\t4\n", "No column names the genes"),
@@ -115,6 +117,18 @@ def test_the_size_limit_holds_for_compressed_files_too(write, monkeypatch, pack)
         scsig.io.read_counts(write(pack(PLAIN.encode() * 1000)))
 
 
+def test_a_point_that_may_separate_thousands_is_not_guessed(write):
+    path = write("gene;a\nCD3E;1.234\nCD19;56\n")
+    with pytest.raises(ValueError, match=r"'1\.234' in line 2 may separate thousands"):
+        scsig.io.read_counts(path)
+    assert scsig.io.read_counts(path, thousands=".").X.tolist() == [[1234, 56]]
+    assert scsig.io.read_counts(path, decimal=".").X.tolist() == [[1.234, 56]]
+
+
+def test_short_sample_names_are_not_taken_for_annotation(write):
+    assert list(scsig.io.read_counts(write("gene,GC,SS,NA,T\nx,1,2,3,4\n")).obs_names) == ["GC", "SS", "NA", "T"]
+
+
 def test_numbers_as_names(write):
     adata = scsig.io.read_counts(write(",1,02\n916,5,6\n930,7,8\n"))
     assert adata.to_df().to_dict("index") == {"1": {"916": 5, "930": 7}, "02": {"916": 6, "930": 8}}
@@ -132,6 +146,7 @@ def test_workbooks(tmp_path):
     path = tmp_path / "Counts.XLSX"
     with pd.ExcelWriter(path, engine="openpyxl") as workbook:
         EXPECTED.T.to_excel(workbook, sheet_name="counts", startrow=2, startcol=1)
+        pd.DataFrame({"notes": ["Counts of the second run"]}).to_excel(workbook, sheet_name="notes")
     assert_expected(scsig.io.read_counts(path))
     with pd.ExcelWriter(path, engine="openpyxl", mode="a") as workbook:
         EXPECTED.to_excel(workbook, sheet_name="other")
@@ -194,7 +209,9 @@ def test_real_count_files(data_dir, name, first_row, columns, first_sample, tmp_
     adata = scsig.io.read_counts(data_dir / "files" / name)
     assert list(adata.var_names) == [row[0] for row in rows]
     assert adata.obs_names[0] == first_sample
-    np.testing.assert_allclose(adata.X.T, [[float(cell or "nan") for cell in row[columns]] for row in rows], rtol=1e-12)
+    np.testing.assert_allclose(
+        adata.X.T, [[float(cell.replace("NA", "nan")) for cell in row[columns]] for row in rows], rtol=1e-12
+    )
     adata.write_h5ad(tmp_path / "saved.h5ad")
 
 

@@ -21,9 +21,14 @@ class Options:
     header_line: int | None = None
     sheet: str | None = None
     sep: str | None = None
-    decimal: str = "."
+    decimal: str | None = None
     thousands: str | None = None
     encoding: str | None = None
+
+    @property
+    def decimal_mark(self) -> str:
+        """Return the decimal separator to parse with."""
+        return self.decimal or ("," if self.thousands == "." else ".")
 
 
 def parse_cells(lines: list[str], layout: Layout, options: Options) -> pd.DataFrame:
@@ -41,7 +46,7 @@ def parse_cells(lines: list[str], layout: Layout, options: Options) -> pd.DataFr
             na_values=MISSING,
             keep_default_na=False,
             skipinitialspace=True,
-            decimal=options.decimal,
+            decimal=options.decimal_mark,
             thousands=options.thousands,
             low_memory=False,
         ).iloc[1:]
@@ -83,9 +88,10 @@ def sample_columns(
             text_columns.append(column)
             continue
         plain = text.str.replace(options.thousands, "") if options.thousands else text
-        parsed = pd.to_numeric(plain.str.replace(options.decimal, "."), errors="coerce")
+        parsed = pd.to_numeric(plain.str.replace(options.decimal_mark, "."), errors="coerce")
         if len(faults := text[parsed.isna()]):
-            spelt = " For numbers like 1.234,5 pass `decimal` and `thousands`." * looks_numeric(faults.iloc[0])
+            has_separator = looks_numeric(faults.iloc[0]) and not faults.iloc[0].isalnum()
+            spelt = " Say which separators the numbers have with `decimal` and `thousands`." if has_separator else ""
             raise ValueError(
                 f"{faults.iloc[0]!r} is not a number (gene {genes[faults.index[0]]!r}, column "
                 f"{layout.names[column] or column + 1!r}; {len(faults):,} such values in the column).{spelt}"
@@ -97,11 +103,23 @@ def sample_columns(
     numbers = numbers.drop(columns=text_columns + empty)
     if numbers.columns.empty:
         raise ValueError(f"No column holds the numbers of a sample. The columns are {listing(layout.names, 12)}.")
-    if numbers.shape[1] > 1 and (nameless := [column + 1 for column in unnamed if column not in empty]):
+    if numbers.shape[1] > 1 and (nameless := sorted({*unnamed} - {*empty})):
         raise ValueError(
-            f"Column {nameless[0]} holds numbers but has no name. Name it, or choose others with `columns`."
+            f"Column {nameless[0] + 1} holds numbers but has no name. Name it, or choose others with `columns`."
         )
     return numbers, text_columns
+
+
+def require_plain_points(lines: list[str], layout: Layout, samples: list[int]) -> None:
+    """Refuse a table in which three digits follow every point: 1.234 may be a count of 1,234."""
+    doubtful = None
+    for number in range(layout.first_line, len(lines)):
+        fields = split(lines[number], layout.sep)
+        for cell in (fields[column] for column in samples if column < len(fields) and "." in fields[column]):
+            if len(cell.partition(".")[2]) != 3:
+                return
+            doubtful = doubtful or f"{cell!r} in line {number + 1}"
+    raise ValueError(f"The point of {doubtful} may separate thousands. Pass `thousands='.'` or `decimal='.'`.")
 
 
 def as_annotation(cells: pd.Series) -> pd.Series:

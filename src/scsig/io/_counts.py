@@ -38,7 +38,7 @@ def read_counts(
     header_line: int | None = None,
     sheet: str | None = None,
     sep: str | None = None,
-    decimal: str = ".",
+    decimal: str | None = None,
     thousands: str | None = None,
     encoding: str | None = None,
 ) -> AnnData:
@@ -64,7 +64,7 @@ def read_counts(
     sep
         The delimiter, found from the first lines by default.
     decimal, thousands
-        The separators within numbers.
+        The separators within numbers. By default a point is decimal, unless all could as well separate thousands.
     encoding
         The encoding of text that is not UTF-8, UTF-16 or Windows-1252.
 

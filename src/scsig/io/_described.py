@@ -23,7 +23,7 @@ def gct_layout(lines: list[str], sep: str | None, gene_column: str | None) -> tu
     sep = sep or find_delimiter(list(head.values())[1:])
     names, samples = split(lines[header], sep), list(range(1 + n_gene_fields, 1 + n_gene_fields + n_samples))
     if (n_named := max(column for column, name in enumerate(names) if name) - n_gene_fields) != n_samples:
-        raise ValueError(f"The GCT header announces {n_samples:,} samples, but names {n_named:,}.")
+        raise ValueError(f"The GCT header announces {n_samples:,} samples, but names {max(n_named, 0):,}.")
     if gene_column is not None and gene_column not in names[: 1 + n_gene_fields]:
         raise ValueError(f"There is no column {gene_column!r}. Available: {listing(names[: 1 + n_gene_fields], 12)}.")
     gene = names.index(gene_column) if gene_column else 0

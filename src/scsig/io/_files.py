@@ -108,6 +108,12 @@ def _worksheet(path: Path, sheet: str | None) -> pd.DataFrame:
         names = workbook.sheet_names if sheet is None else [sheet]
         sheets = workbook.parse(names, header=None, dtype=object, na_filter=False)
     filled = {name: cells for name, cells in sheets.items() if not cells.empty}
+    with_numbers = {name: cells for name, cells in filled.items() if _has_numbers(cells)}
+    filled = with_numbers or filled  # A sheet of notes is no rival.
     if len(filled) > 1:
         raise ValueError(f"The workbook has several sheets ({listing(filled, 12)}). Pass `sheet`.")
     return next(iter(filled.values()), pd.DataFrame())
+
+
+def _has_numbers(cells: pd.DataFrame) -> bool:
+    return any(pd.to_numeric(column, errors="coerce").count() > 1 for _, column in cells.items())

@@ -15,9 +15,10 @@ from .._core.messages import listing, warn
 from .._parallel import blocks
 from ..pp._groups import find_groups
 from ..pp._tables import join_categoricals, unique_names
+from ._cells import Options
 from ._files import File, find_delimiter, open_bytes, reading, require_size
 from ._layout import split
-from ._vocabulary import MISSING, clean, folded
+from ._vocabulary import MISSING, clean, folded, may_be_thousands
 
 LARGEST_LONG_TABLE = 5 * 10**9  # bytes, uncompressed
 _LINES_TO_GLANCE_AT = 20
@@ -33,6 +34,8 @@ def read_hbcc(
     count_column: str = "count",
     cell_type_column: str = "cell_type",
     study_column: str = "database",
+    decimal: str | None = None,
+    thousands: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> AnnData:
     r"""Read a long table with one row per sample and gene, such as the Human Bulk Cell-type Catalogue.
@@ -45,6 +48,8 @@ def read_hbcc(
         An ``.rds`` file with a data frame, or delimited text, plain or compressed.
     sample_column, gene_column, count_column, cell_type_column, study_column
         The names of the columns, in any letter case. Other columns are ignored.
+    decimal, thousands
+        The separators within the numbers of a text file, as for :func:`read_counts`.
     encoding
         The encoding of a text file.
 
@@ -66,13 +71,16 @@ def read_hbcc(
     b   9.0   NaN
     """
     wanted = [study_column, sample_column, cell_type_column, gene_column, count_column]
+    options = Options(decimal=decimal, thousands=thousands, encoding=encoding)
     with reading(path) as file:
         size = require_size(file, LARGEST_LONG_TABLE)
         is_rds = ".rds" in (suffix.lower() for suffix in file.suffixes)
-        require_memory((3 if is_rds else 1) * size, f"Reading {file.name}", "Split the table by study.")
-        *labels, genes, counts = _read_rds(file, wanted) if is_rds else _read_text(file, wanted, encoding)
+        require_memory((2 if is_rds else 1) * size, f"Reading {file.name}", "Split the table by study.")
+        *labels, genes, counts = _read_rds(file, size, wanted) if is_rds else _read_text(file, wanted, options)
         if len(counts) == 0:
             raise ValueError("The table has no rows.")
+        if not is_rds and decimal is None and thousands is None and may_be_thousands(counts.to_numpy()):
+            raise ValueError("The points in the counts may separate thousands. Pass `thousands='.'` or `decimal='.'`.")
         columns = dict(zip((keys.STUDY, _SAMPLE, keys.CELL_TYPE), map(_cleaned, labels), strict=True))
         return _pivot(columns, _cleaned(genes).array, _as_counts(counts), file.name)
 
@@ -87,16 +95,16 @@ def _positions(names: list[str], wanted: list[str]) -> list[int]:
     return [names.index(name) if name in names else plain.index(folded(name)) for name in wanted]
 
 
-def _read_rds(path: Path, wanted: list[str]) -> list[pd.Series]:
+def _read_rds(path: Path, size: int, wanted: list[str]) -> list[pd.Series]:
     from ._rds import parse_data_frame
 
     with open_bytes(path) as stream:
-        table = parse_data_frame(stream.read())
+        table = parse_data_frame(stream.read(size))
     return [table.iloc[:, position] for position in _positions(list(map(str, table.columns)), wanted)]
 
 
-def _read_text(path: Path, wanted: list[str], encoding: str) -> list[pd.Series]:
-    with io.TextIOWrapper(open_bytes(path), encoding) as stream:
+def _read_text(path: Path, wanted: list[str], options: Options) -> list[pd.Series]:
+    with io.TextIOWrapper(open_bytes(path), options.encoding) as stream:
         head = [line.rstrip("\n") for line in islice(stream, _LINES_TO_GLANCE_AT)]
     sep = find_delimiter(head)
     rows = [split(line, sep) for line in head]
@@ -110,7 +118,9 @@ def _read_text(path: Path, wanted: list[str], encoding: str) -> list[pd.Series]:
         for chunk in pd.read_csv(
             binary,
             sep=sep,
-            encoding=encoding,
+            encoding=options.encoding,
+            decimal=options.decimal_mark,
+            thousands=options.thousands,
             skiprows=header + 1,
             names=range(max(len(names), *map(len, rows[header : header + 2]))),
             index_col=False,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .._core.messages import listing
 from ._files import find_delimiter
-from ._vocabulary import ANNOTATION_COLUMN, MISSING, STAR_COLUMNS, clean, folded, looks_numeric, names_genes
+from ._vocabulary import ANNOTATION_COLUMN, DATA_ROW, MISSING, STAR_COLUMNS, clean, folded, looks_numeric, names_genes
 
 # featureCounts and GCT comments, GEO's metadata, and the fence around a pasted table.
 COMMENT_MARKS = ("#", "!", "```", '"#', '"!')
@@ -32,12 +32,17 @@ def split(line: str, sep: str) -> list[str]:
     return [clean(field) for field in next(csv.reader([line], delimiter=sep, skipinitialspace=True), [])]
 
 
+def holds_data(line: str) -> bool:
+    """Tell a line that is neither blank nor a comment."""
+    return bool(line.strip('\t,; "')) and not line.startswith(COMMENT_MARKS)
+
+
 def first_lines(lines: list[str], start: int = 0) -> dict[int, str]:
-    """Return the first lines that are neither blank nor comments, by their position."""
+    """Return the first lines that hold data, by their position."""
     found: dict[int, str] = {}
     n_characters = 0
     for number in range(start, len(lines)):
-        if lines[number].strip('\t,; "') and not lines[number].startswith(COMMENT_MARKS):
+        if holds_data(lines[number]):
             found[number] = lines[number]
             n_characters += len(lines[number])
         if len(found) >= (_LEAST_LINES if n_characters > _CHARACTERS_TO_GLANCE_AT else _LINES_TO_GLANCE_AT):
@@ -91,7 +96,7 @@ def _mostly_numbers(cells: tuple[str, ...] | list[str]) -> bool:
 def _is_data(row: list[str], numeric: list[int]) -> bool:
     cells = [row[column] for column in numeric if column < len(row)]
     only_gaps = any(cells) and all(cell in MISSING for cell in cells)
-    return only_gaps or _mostly_numbers(cells)
+    return only_gaps or _mostly_numbers(cells) or (bool(cells) and DATA_ROW.fullmatch(row[0]) is not None)
 
 
 def _find_header(
@@ -121,11 +126,12 @@ def _find_header(
 
 def _implied_names(data: list[list[str]], numeric: list[int], first_line: int) -> list[str]:
     """Name the columns of the outputs of STAR and HTSeq, which have no header."""
-    width = len(data[0])
-    if width == len(STAR_COLUMNS) and data[0][0].startswith("N_"):
-        return STAR_COLUMNS
+    width = 1 + max(column for row in data for column, cell in enumerate(row) if cell)
+    padding = [""] * (len(data[0]) - width)
+    if width == len(STAR_COLUMNS) and any(row[0].startswith("N_") for row in data):
+        return STAR_COLUMNS + padding
     if width > 1 and [column for column in numeric if column] == [width - 1]:
-        return ["gene", *(f"attribute_{number}" for number in range(1, width - 1)), ""]
+        return ["gene", *(f"attribute_{number}" for number in range(1, width - 1)), "", *padding]
     raise ValueError(
         f"No line names the samples: the table starts with {listing(data[0], 3)} in line {first_line + 1}. "
         "Add a header, or pass `header_line` if the names are numbers."
@@ -149,7 +155,7 @@ def _find_gene_column(names: list[str], data: list[list[str]], numeric: list[int
             raise ValueError(f"There is no column {gene_column!r}. Available: {listing(names, 12)}.")
         return names.index(gene_column)
     filled = [column for column in range(len(names)) if any(row[column] for row in data)]
-    text = [c for c in filled if c not in numeric and not ANNOTATION_COLUMN.fullmatch(folded(names[c]))]
+    text = [c for c in sorted({*filled} - {*numeric}) if not ANNOTATION_COLUMN.fullmatch(folded(names[c]))]
     named = [column for column in filled if names_genes(names[column])]
     first = filled[0]
     row_numbers = len(data) > 1 and [row[first] for row in data] in (

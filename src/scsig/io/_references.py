@@ -12,7 +12,7 @@ from ..pp._tables import unique_names
 from ._cells import Options
 from ._counts import to_anndata
 from ._files import File, find_delimiter, read_lines, reading
-from ._layout import first_lines, split
+from ._layout import first_lines, holds_data, split
 from ._table import Table, read_table
 
 
@@ -123,15 +123,15 @@ def read_cibersortx_classes(path: File) -> pd.Series:
     with reading(path) as file:
         lines = read_lines(file, sheet=None, encoding=None)
         sep = find_delimiter(first_lines(lines).values())
-        rows = {number: row for number, line in enumerate(lines, 1) if any(row := split(line.rstrip(sep + " "), sep))}
+        rows = {number: split(line.rstrip(sep + " "), sep) for number, line in enumerate(lines, 1) if holds_data(line)}
         width = max(map(len, rows.values()))
         for number, row in rows.items():
-            if len(row) < width or not row[0] or not set(row[1:]) <= {"0", "1", "2"}:
+            if len(row) < width or not row[0] or not np.isin(pd.to_numeric(row[1:], errors="coerce"), [0, 1, 2]).all():
                 raise ValueError(
                     f"Line {number} ({listing(row, 4)}) is not a cell type followed by {width - 1} codes of 0, 1 or 2."
                 )
         types = np.array([row[0] for row in rows.values()], dtype=object)
-        member = np.array([row[1:] for row in rows.values()]) == "1"
+        member = np.array([row[1:] for row in rows.values()], dtype=float) == 1
         for sample in np.flatnonzero(member.sum(axis=0) > 1)[:1]:
             raise ValueError(f"Sample {sample + 1} is in several classes: {listing(types[member[:, sample]])}.")
     return pd.Series(types[member.argmax(axis=0)], name=keys.CELL_TYPE).where(member.any(axis=0)).astype("category")

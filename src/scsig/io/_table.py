@@ -9,11 +9,11 @@ import pandas as pd
 from .._arrays import Floats
 from .._core.genes import warn_of_dates
 from .._core.messages import listing, warn
-from ._cells import Options, as_annotation, parse_cells, sample_columns
+from ._cells import Options, as_annotation, parse_cells, require_plain_points, sample_columns
 from ._described import GCT_VERSION, gct_layout, geo_description
 from ._files import is_workbook, read_lines
 from ._layout import Layout, find_layout
-from ._vocabulary import SUMMARY_ROW, clean
+from ._vocabulary import SUMMARY_ROW, clean, may_be_thousands
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,11 @@ def read_table(path: Path, options: Options) -> Table:
         raise ValueError(f"The GCT header announces {n_rows:,} rows, but there are {len(cells):,}.")
     genes = pd.Index([clean(name) for name in cells[layout.gene]], dtype=object)
     numbers, text_columns = sample_columns(cells, genes, layout, options)
+    if n_rows is not None and text_columns:
+        raise ValueError(f"The GCT header announces a sample, but column {layout.names[text_columns[0]]!r} is text.")
     values = numbers.to_numpy(dtype=float).T
+    if options.decimal is None and options.thousands is None and may_be_thousands(values):
+        require_plain_points(lines, layout, list(numbers.columns))
     obs = described.reindex(numbers.columns).set_axis([layout.names[column] for column in numbers.columns])
     var = pd.DataFrame(
         {
