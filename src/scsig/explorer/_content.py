@@ -54,6 +54,7 @@ class Content:
                 adata.obs[column] = source.column(column)
         adata.uns = {name: value for name, value in source.data.uns.items() if name.endswith("_colors")} | adata.uns
         adata.var_names_make_unique()
+        adata.strings_to_categoricals()  # Or the first download would, and change the colours.
         catalogue = Catalogue.read(Source(adata), key)
         nodes = catalogue.nodes()
         return cls(catalogue, key, nodes, _compartments(catalogue, nodes, compartment_key), _markers(catalogue, key))

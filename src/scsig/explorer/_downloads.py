@@ -80,7 +80,7 @@ def _h5ad(content: Content, node: str | None) -> bytes:
     # A fit belongs to all of its samples, so one type goes without it.
     adata = content.adata if node is None else _plain_counts(content, node)
     with TemporaryDirectory() as folder:
-        adata.write_h5ad(path := Path(folder, "data.h5ad"), convert_strings_to_categoricals=False)
+        adata.write_h5ad(path := Path(folder, "data.h5ad"))
         return path.read_bytes()
 
 

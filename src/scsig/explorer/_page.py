@@ -36,7 +36,9 @@ def page(content: Content) -> ui.Tag:
         ui.nav_panel("Markers", _markers_tab(content)),
         ui.nav_panel("Download", _download_tab(content)),
         ui.nav_spacer(),
-        ui.nav_control(ui.span(" · ".join(f"{n:,} {name}" for name, n in sizes.items()), class_="nav-link disabled")),
+        ui.nav_control(
+            ui.span(" · ".join(f"{n:,} {name}" for name, n in sizes.items()), class_="nav-link text-secondary")
+        ),
         id="tab",
         title="scsig explorer",
         lang="en",
@@ -48,7 +50,7 @@ def marker_table(markers: pd.DataFrame) -> ui.Tag:
     """List markers, each a button that shows the gene."""
     if markers.empty:
         return ui.p("No gene is higher in this cell type than in every other.")
-    headings = ("Rank", "Gene", "Second-fold-change (log2)", "Lower bound (log2)", "Runner-up")
+    headings = ("Rank", "Gene", "Second-fold-change", "Lower bound", "Runner-up")
     rows = (
         (
             row.rank,
@@ -64,7 +66,7 @@ def marker_table(markers: pd.DataFrame) -> ui.Tag:
         ui.tags.tbody(*(ui.tags.tr(*map(ui.tags.td, row)) for row in rows)),
         ui.tags.caption(f"The best {min(len(markers), _MOST_MARKERS_LISTED)} of {len(markers):,}."),
         class_="table table-sm table-hover align-middle",
-        style="max-width: 55rem",
+        style="max-width: 65rem; table-layout: fixed",
     )
 
 
@@ -87,14 +89,16 @@ def _gene_tab(content: Content) -> ui.TagChild:
         ),
     )
     plots = (ui.output_ui(name) for name in ("pca_by_gene", "pca_by_type"))
-    return ui.layout_sidebar(controls, ui.div(*plots, class_="d-flex flex-wrap gap-3"), ui.output_ui("violin"))
+    return ui.layout_sidebar(
+        controls, ui.div(*plots, class_="d-flex flex-wrap flex-lg-nowrap gap-3"), ui.output_ui("violin")
+    )
 
 
 def _markers_tab(content: Content) -> ui.TagChild:
     controls = ui.sidebar(
         ui.input_select("marker_type", "Cell type", _numbered(content.ranked)),
         ui.help_text(
-            "The second-fold-change compares a gene with the runner-up, its highest rival type. A lower bound above 0 "
+            "The second-fold-change is the log2 ratio to the runner-up, the highest rival type. A lower bound above 0 "
             "makes a sure marker. Click a gene to see it."
         ),
     )

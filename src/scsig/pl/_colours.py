@@ -41,8 +41,11 @@ def groups_of(source: Source, key: str | None, palette: Palette = None, labels: 
     """Colour the ``obs`` column ``key``, or ``labels`` that extend it. Without a key, all samples are one group."""
     if key is None:
         return Groups(pd.Series("", source.adata.obs_names), colours_of([""], palette))
-    labels = labels_of(source, key) if labels is None else labels
     column = source.column(key)
+    if labels is None:
+        if pd.api.types.is_float_dtype(column) and (column.dropna() % 1).any():
+            raise ValueError(f"obs[{key!r}] holds measurements and not labels. Bin them first, as with `pandas.cut`.")
+        labels = labels_of(source, key)
     names = [str(name) for name in column.astype("category").cat.categories]
     stored = source.adata.uns.get(f"{key}_colors", source.data.uns.get(f"{key}_colors", ()))
     if palette is None and len(stored) >= len(names):
