@@ -2,10 +2,10 @@ from ._fractions import fraction_intervals as fraction_intervals
 from ._fractions import fractions as fractions
 from ._fractions import unresolved_types as unresolved_types
 from ._lookup import contrast as contrast
-from ._lookup import marker_dict as marker_dict
-from ._lookup import marker_net as marker_net
 from ._lookup import match_types as match_types
 from ._lookup import types_marked_by as types_marked_by
+from ._marker_sets import marker_dict as marker_dict
+from ._marker_sets import marker_net as marker_net
 from ._markers import markers as markers
 from ._posterior import posterior as posterior
 from ._purified import profiles as profiles

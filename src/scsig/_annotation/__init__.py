@@ -1,0 +1,1 @@
+"""Label cells from a fitted reference, on plain arrays."""

@@ -1,0 +1,203 @@
+"""Answer a question about genes and cell types from a fitted reference."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from .._arrays import Floats, Ints
+from .._core import keys
+from .._core.genes import plain_names
+from .._core.markers import best_first, rivals_of
+from .._core.messages import listing, unknown_name, warn
+from .._core.reference import Reference, load_reference
+from .._core.source import Data, Source
+from .._multilevel.markers import above_background, lower_bound
+
+# As `tl.rank_markers` has them by default.
+_LEVEL, _BACKGROUND = 0.975, 1.0
+
+
+def types_marked_by(
+    adata: Data, genes: str | Iterable[str], *, key: str = keys.MULTILEVEL, modality: str | None = None
+) -> pd.DataFrame:
+    """Return the cell types that a gene marks. It may mark several, as CD3D does all T cells.
+
+    The types are sorted by the gene's abundance and cut where the drop is surest. Those above the cut are marked, if
+    each is higher than each below it with probability 0.975.
+
+    Parameters
+    ----------
+    adata
+        A fitted reference.
+    genes
+        One gene or several.
+    key
+        The fit to read.
+    modality
+        The modality to use, for a MuData.
+
+    Returns
+    -------
+    A row per gene and marked type, with ``gene``, ``cell_type``, ``log2_fold_change`` over the ``runner_up`` (the
+    highest type that is not marked) and its ``lower_bound``. A gene that marks no type has no row.
+
+    Examples
+    --------
+    >>> import scsig
+    >>> samples = scsig.datasets.catalogue(n_genes=200)
+    >>> scsig.tl.fit_multilevel(samples)
+    >>> gene = samples.var_names[samples.var["marker_of"] == "B"][0]
+    >>> list(scsig.get.types_marked_by(samples, gene)["cell_type"])
+    ['B']
+    """
+    reference = _of_genes(load_reference(Source(adata, modality), key), genes)
+    types = range(len(reference.cell_types))
+    pairs = np.array([[_compare(reference, own, rival) for rival in types] for own in types])
+    rows = []
+    for gene, mean, (ratio, bound, score) in zip(
+        reference.genes, reference.mean, pairs.transpose(3, 2, 0, 1), strict=True
+    ):
+        order = np.argsort(-mean, kind="stable")
+        cuts = [np.split(order, [n_marked]) for n_marked in types[1:]]
+        if sure := [cut for cut in cuts if bound[np.ix_(*cut)].min() > 0]:
+            marked, rest = max(sure, key=lambda cut: score[np.ix_(*cut)].min())
+            names = reference.cell_types
+            rows += [(gene, names[own], ratio[own, rest[0]], bound[own, rest].min(), names[rest[0]]) for own in marked]
+    return pd.DataFrame(rows, columns=["gene", "cell_type", "log2_fold_change", "lower_bound", "runner_up"])
+
+
+def contrast(
+    adata: Data, first: str, second: str, *, n: int | None = 10, key: str = keys.MULTILEVEL, modality: str | None = None
+) -> pd.DataFrame:
+    """Return the genes that separate two cell types, whatever the other types express.
+
+    Parameters
+    ----------
+    adata
+        A fitted reference.
+    first, second
+        Cell types, or inner nodes of the hierarchy.
+    n
+        The most genes in each direction. ``None`` gives all that are higher with probability 0.975.
+    key
+        The fit to read.
+    modality
+        The modality to use, for a MuData.
+
+    Returns
+    -------
+    A row per gene, best first within each direction, with ``cell_type`` (the one that it is higher in), ``gene``,
+    ``log2_fold_change``, its ``lower_bound``, and the ``score`` of :func:`scsig.tl.rank_markers`.
+
+    Examples
+    --------
+    >>> import scsig
+    >>> samples = scsig.datasets.catalogue(n_genes=200)
+    >>> scsig.tl.fit_multilevel(samples)
+    >>> list(scsig.get.contrast(samples, "T", "NK", n=2)["cell_type"])
+    ['T', 'T', 'NK', 'NK']
+    """
+    if n is not None:
+        require_number_of_genes(n)
+    reference = load_reference(Source(adata, modality), key, [first, second])
+    if not rivals_of(reference, siblings=False):
+        raise ValueError(f"{first!r} and {second!r} cannot be contrasted: one is, or contains, the other.")
+    tables = []
+    for own, cell_type in enumerate(reference.cell_types):
+        ratio, bound, score = _compare(reference, own, 1 - own)
+        columns = {"gene": reference.genes, "log2_fold_change": ratio, "lower_bound": bound, "score": score}
+        order = best_first(pd.DataFrame(score, reference.genes))[:, 0]
+        tables.append(pd.DataFrame({"cell_type": cell_type} | columns).iloc[order[bound[order] > 0][: n and int(n)]])
+    return pd.concat(tables, ignore_index=True)
+
+
+def match_types(
+    adata: Data, genes: Iterable[str], *, key: str = keys.MULTILEVEL, modality: str | None = None
+) -> pd.DataFrame:
+    """Rank the cell types by how much a list of genes, such as a cluster's markers, looks like them.
+
+    Each gene shares one vote among the types in proportion to its abundance, so a gene that all types express favours
+    none. Genes that the reference lacks are left out, with a warning.
+
+    Parameters
+    ----------
+    adata
+        A fitted reference.
+    genes
+        The list. Its order does not matter.
+    key
+        The fit to read.
+    modality
+        The modality to use, for a MuData.
+
+    Returns
+    -------
+    A row per type, best first, with ``cell_type``, ``score`` (its share of the votes) and ``genes`` (those that are
+    highest in it, strongest first). A best score near one over the number of types means that no type matches.
+
+    Examples
+    --------
+    >>> import scsig
+    >>> samples = scsig.datasets.catalogue(n_genes=200)
+    >>> scsig.tl.fit_multilevel(samples)
+    >>> genes = samples.var_names[samples.var["marker_of"] == "NK"]
+    >>> scsig.get.match_types(samples, genes)["cell_type"][0]
+    'NK'
+    """
+    reference = _of_genes(load_reference(Source(adata, modality), key), gene_names(genes).sort_values())
+    if reference.genes.empty:
+        raise ValueError("None of `genes` is measured in every cell type.")
+    # Taking each abundance at the low end of its posterior keeps a thinly sampled type from winning by noise.
+    abundance = np.exp(reference.mean - reference.sd) + _BACKGROUND
+    votes = pd.DataFrame(abundance / abundance.sum(axis=1, keepdims=True), reference.genes, reference.cell_types)
+    winners = votes.idxmax(axis="columns").iloc[np.argsort(-votes.max(axis="columns").to_numpy(), kind="stable")]
+    rows = [(name, votes[name].mean(), ", ".join(winners.index[winners == name])) for name in votes]
+    table = pd.DataFrame(rows, columns=["cell_type", "score", "genes"])
+    return table.sort_values(["score", "cell_type"], ascending=[False, True], ignore_index=True)
+
+
+def gene_names(genes: str | Iterable[str]) -> pd.Index:
+    """Return one name or several as an index without repeats."""
+    return pd.Index([genes] if isinstance(genes, str) else list(genes), dtype=object).astype(str).unique()
+
+
+def require_number_of_genes(n: int) -> None:
+    """Refuse an ``n`` that is no positive whole number."""
+    if n != int(n) or n < 1:
+        raise ValueError(f"`n` must be a whole number of at least 1, not {n!r}.")
+
+
+def _compare(reference: Reference, own: int, rival: int) -> tuple[Floats, Floats, Floats]:
+    """Return each gene's log2 ratio between two types, its lower bound, and its score."""
+    mean = reference.mean
+    bound = lower_bound(mean, reference.contrast_sd, own, [rival], _LEVEL)
+    score = above_background(bound, mean[:, own], reference.sd[:, own], _LEVEL, _BACKGROUND)
+    return (mean[:, own] - mean[:, rival]) / np.log(2), bound, score
+
+
+def _of_genes(reference: Reference, genes: str | Iterable[str]) -> Reference:
+    """Cut a reference down to those of ``genes`` that it measured in every type."""
+    if len(reference.cell_types) < 2:
+        raise ValueError(f"A lookup compares cell types, and the reference has only {listing(reference.cell_types)}.")
+    rows = _rows_of(plain_names(gene_names(genes)).unique(), plain_names(reference.genes))
+    complete = np.isfinite(reference.mean[rows]).all(axis=1)
+    if not complete.all():
+        partial = reference.genes[rows[~complete]]
+        warn(f"These genes are not measured in every cell type, and are left out: {listing(partial)}.")
+    parts = {
+        name: getattr(reference, name) for name in ("genes", "mean", "sd", "study_sd", "overdispersion", "correlation")
+    }
+    return replace(reference, **{name: part[rows[complete]] for name, part in parts.items() if part is not None})
+
+
+def _rows_of(wanted: pd.Index, known: pd.Index) -> Ints:
+    if wanted.empty:
+        raise ValueError("`genes` is empty.")
+    if len(absent := wanted[~wanted.isin(known)]):
+        error = unknown_name("gene", absent[0], known)
+        if len(absent) == len(wanted):
+            raise error
+        warn(f"The reference lacks {len(absent):,} of {len(wanted):,} genes: {listing(absent)}. {error.args[0]}")
+    return known.get_indexer_for(wanted[wanted.isin(known)])
