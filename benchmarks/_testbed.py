@@ -173,3 +173,44 @@ def mixed_sorted(rng):
 def cases(seed=0):
     rng = np.random.default_rng(seed)
     return [*measured_cohorts(), *mixed_cells(rng), *mixed_sorted(rng)]
+
+
+def with_unknown_content(rng):
+    """Cohorts with content that the reference lacks. `obs["unknown"]` is its true share of RNA."""
+    line = real("cells/cellbench_celseq2")
+    line = pd.Series(np.asarray(line[line.obs["cell_type"] == "H1975"].X.sum(axis=0)).ravel(), line.var_names)
+    references = [(name, cell_reference(name)) for name in PBMC_REFERENCES]
+    for source, study in [("linsley", "Linsley2014"), ("hoek", "Hoek2015")]:
+        for name, reference in [*references, ("blood_studies", sorted_reference("blood_studies", study))]:
+            bulk, truth = donor_mixtures(source, rng)
+            bulk.obs["unknown"] = 0.0
+            yield Case("nothing unknown", f"{name}/{source}", reference, bulk, truth, GROUPS[name])
+
+            bulk = bulk[:, bulk.var_names.isin(line.index)].copy()
+            bulk.obs["unknown"] = share = rng.uniform(0.1, 0.8, N_MIXTURES)
+            tumour = line[bulk.var_names].to_numpy() / line[bulk.var_names].sum()
+            known = bulk.X / bulk.X.sum(axis=1, keepdims=True)
+            bulk.X = rng.poisson(2e7 * (known * (1 - share[:, None]) + np.outer(share, tumour)))
+            yield Case("a cell line mixed in", f"{name}/{source}", reference, bulk, truth, GROUPS[name])
+
+            for group, without in [("B", ("Neu", "DC")), ("Neu", ("DC",))]:
+                bulk, truth = donor_mixtures(source, rng, without)
+                bulk.obs["unknown"] = truth.pop(group)
+                lacking = reference[reference.obs["cell_type"].astype(str).map(GROUPS[name]) != group].copy()
+                family = {"B": "B cells left out", "Neu": "neutrophils left out"}[group]
+                yield Case(family, f"{name}/{source}", lacking, bulk, truth, GROUPS[name])
+
+
+def pure_samples():
+    """Sorted samples, each with its lineage, against references from other studies."""
+    lineage = {"CD4": "T", "CD8": "T"}
+    for source, study in [("linsley", "Linsley2014"), ("hoek", "Hoek2015")]:
+        samples = sorted_reference(source)
+        samples = samples[samples.obs.groupby("cell_type", observed=True).cumcount() < 2]
+        labels = samples.obs["cell_type"].astype(str).map(GROUPS[source]).replace(lineage)
+        references = {name: cell_reference(name) for name in PBMC_REFERENCES}
+        for name, reference in (references | {"blood_studies": sorted_reference("blood_studies", study)}).items():
+            groups = {label: lineage.get(group, group) for label, group in GROUPS[name].items()}
+            kept = labels.isin(set(groups.values()) - {"DC"})
+            truth = pd.get_dummies(labels[kept], dtype=float)
+            yield Case("pure", f"{name}/{source}", reference, samples[kept].copy(), truth, groups)

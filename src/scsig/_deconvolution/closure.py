@@ -14,10 +14,8 @@ from .inputs import Cohort, Prior
 from .mixture import Mixture, residuals
 
 MOST_GENES = 2000
-LEAST_GENES = 20
 TOTAL_SD = 0.03  # How well shared genes give a sample's total, on the log scale.
 AMOUNT_SD = 0.1  # How far a donor's markers move together, without any change in amount.
-MARKER_BIAS_SD = 0.2
 
 
 @dataclass(frozen=True)
@@ -29,30 +27,39 @@ class Totals:
     cohort_sd: float  # The same for what all samples share.
     content: Floats  # components: how much of the shared genes one unit of amount holds
 
+    def amount_of(self, shares: Floats) -> Floats:
+        """Return the amount of unexplained content that makes up ``shares`` of the totals."""
+        return shares * np.exp(self.log_total) / self.content[-1]
+
+    def gap(self, amounts: Floats) -> Floats:
+        """Return the log of each sample's total over what its types explain."""
+        return self.log_total - np.log(amounts[:, :-1] @ self.content[:-1])
+
 
 def shared_genes(cohort: Cohort, prior: Prior) -> Ints:
     """Return the well-measured genes that differ least between types."""
     pooled = cohort.pooled().expression[0]
-    candidates = np.flatnonzero(np.isfinite(cohort.expression).all(axis=0) & (pooled > 0))
+    candidates = np.flatnonzero(pooled > 0)
     abundance = prior.log_mean[candidates, :-1].mean(axis=1)
-    candidates = candidates[np.argsort(-abundance, kind="stable")[: min(2 * MOST_GENES, len(candidates) // 2)]]
+    candidates = candidates[np.argsort(-abundance, kind="stable")[: min(2 * MOST_GENES, (len(candidates) + 1) // 2)]]
     evenness = np.argsort(prior.log_mean[candidates, :-1].std(axis=1), kind="stable")
-    return np.sort(candidates[evenness[: len(candidates) // 2]])
+    return np.sort(candidates[evenness[: (len(candidates) + 1) // 2]])
 
 
 def totals(cohort: Cohort, mixture: Mixture, amounts: Floats) -> Totals:
     """Measure the totals. ``cohort`` and ``mixture`` hold the shared genes only."""
     fit = residuals(cohort, mixture, amounts)
-    signal = fit.signal.mean(axis=0)
+    slope = fit.signal * fit.measured
+    signal = slope.mean(axis=0)
     offsets = fit.value.mean(axis=0) / signal
-    deviations = fit.value - fit.signal * offsets
+    deviations = fit.value - slope * offsets
     scatter = np.var(deviations - np.median(deviations, axis=1, keepdims=True), axis=0)
     precision = 1 / (scatter + fit.variance.mean(axis=0))
-    information = fit.signal**2 @ precision
-    gap = (deviations * fit.signal) @ precision / information + np.median(offsets)
+    information = slope**2 @ precision + 1e-9
+    gap = (deviations * slope) @ precision / information + np.median(offsets)
     weights = precision * signal**2 / np.sum(precision * signal**2)
     content = weights @ (mixture.mean / fit.expected.mean(axis=0)[:, None])
-    sample_sd = np.sqrt((fit.variance * fit.signal**2) @ precision**2) / information
+    sample_sd = np.sqrt((fit.variance * slope**2) @ precision**2 + 1e-18) / information
     return Totals(np.log(amounts @ content) + gap, sample_sd, float(offsets.std() / len(offsets) ** 0.5), content)
 
 
@@ -63,7 +70,7 @@ def relevel(measured: Totals, amounts: Floats, level_covariance: Floats) -> Floa
     for _ in range(6):
         parts = amounts[:, :-1] * np.exp(correction) * measured.content[:-1]
         shares = parts / parts.sum(axis=1, keepdims=True)
-        gap = measured.log_total - np.log(parts.sum(axis=1))
+        gap = measured.log_total - np.log(parts.sum(axis=1) + amounts[:, -1] * measured.content[-1])
         gap, slopes = gap - gap.mean(), shares - shares.mean(axis=0)
         expected = TOTAL_SD**2 + AMOUNT_SD**2 * np.mean(np.sum(shares**2, axis=1))
         # Unexplained content that varies makes the totals less telling, and errors that all samples share do not
@@ -72,16 +79,3 @@ def relevel(measured: Totals, amounts: Floats, level_covariance: Floats) -> Floa
         normal = slopes.T @ slopes / variance + prior_precision
         correction += np.linalg.solve(normal, slopes.T @ gap / variance - prior_precision @ correction)
     return correction
-
-
-def unexplained_shares(measured: Totals, amounts: Floats, severity: float, known: Floats) -> Floats:
-    """Return the share of each sample's total that its types leave unexplained. ``known`` is NaN where unknown."""
-    gap = measured.log_total - np.log(amounts[:, :-1] @ measured.content[:-1])
-    given = np.isfinite(known)
-    if given.any():
-        excess = gap - np.median(gap[given] + np.log1p(-known[given]))
-    else:
-        # The smallest gaps are put down to bias as far as bias could reach. A negative gap can be nothing else.
-        reach = MARKER_BIAS_SD * severity**0.5 + 2.5 * measured.cohort_sd
-        excess = gap - min(float(np.quantile(gap, 0.2)), reach) - TOTAL_SD - measured.sample_sd
-    return np.where(given, known, -np.expm1(-np.maximum(excess, 0)))

@@ -14,6 +14,8 @@ from .mixture import Mixture, covariance_of_log_amounts, fit_amounts, residuals,
 
 TAIL_FREEDOM = 4.0
 CONCENTRATION = 1.5
+LEAST_CONCENTRATION = 0.1
+EVEN_TYPES = 5
 TYPE_SHIFT_SHARE = 0.3  # Of the mismatch variance. One pooled sample cannot tell the two shifts apart.
 TYPICAL_MISMATCH = 0.5
 TREND_SD = 0.1
@@ -29,6 +31,7 @@ class Level:
     amounts: Floats  # components
     mismatch: float  # Variance of the log shift of one gene in one type, beyond what the reference expects.
     trend: float  # Slope of the shared shift against log abundance.
+    concentration: float  # Of the Dirichlet prior on the pooled shares.
     pivot: float  # The log abundance at which the trend is zero.
 
     @property
@@ -79,11 +82,11 @@ def fit_level(cohort: Cohort, prior: Prior, weights: Floats, unexplained: float)
     n_types = prior.log_mean.shape[1] - 1
     abundance = _abundance(prior)
     pivot = float(np.average(abundance, weights=weights))
-    level = Level(np.append(np.full(n_types, 1 / n_types), unexplained), TYPICAL_MISMATCH, 0.0, pivot)
+    level = Level(np.append(np.full(n_types, 1 / n_types), unexplained), TYPICAL_MISMATCH, 0.0, 0.5, pivot)
     pooled = cohort.pooled()
     for _ in range(ROUNDS):
         amounts, _ = fit_amounts(pooled, level_mixture(cohort, prior, weights, level), level.amounts[None])
-        level = replace(level, amounts=amounts[0])
+        level = replace(level, amounts=amounts[0], concentration=_learn_concentration(amounts[0, :-1]))
         gap = departure(cohort, prior, level)
         level = replace(level, mismatch=_learn_mismatch(gap, weights))
         level = replace(level, trend=_learn_trend(gap, weights, abundance - pivot, level))
@@ -98,7 +101,7 @@ def level_mixture(cohort: Cohort, prior: Prior, weights: Floats, level: Level) -
     # A shift is as likely up as down on the log scale, which raises the arithmetic mean.
     profiles = level.expected_profiles(prior) * np.exp(shifts * gap.signal**2 / 2)[:, None]
     spread = np.expm1(prior.sample_variance) / len(cohort.expression)
-    return Mixture(profiles, spread, shifts, 1.0, weights, TAIL_FREEDOM, CONCENTRATION)
+    return Mixture(profiles, spread, shifts, 1.0, weights, TAIL_FREEDOM, level.concentration)
 
 
 def level_covariance(cohort: Cohort, prior: Prior, weights: Floats, level: Level) -> Floats:
@@ -122,6 +125,13 @@ def shifts(cohort: Cohort, prior: Prior, level: Level) -> tuple[Floats, Floats]:
 
 def _abundance(prior: Prior) -> Floats:
     return prior.log_mean[:, :-1].max(axis=1)
+
+
+def _learn_concentration(amounts: Floats) -> float:
+    """Pull an even composition towards even, and leave a nearly pure one alone."""
+    shares = amounts / amounts.sum()
+    evenness = (1 / np.sum(shares**2) - 1) / (min(len(shares), EVEN_TYPES) - 1)
+    return float(np.clip(CONCENTRATION * evenness**2, LEAST_CONCENTRATION, CONCENTRATION))
 
 
 def _learn_mismatch(gap: Departure, weights: Floats) -> float:

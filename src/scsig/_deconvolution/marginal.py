@@ -1,5 +1,6 @@
 """The default engine: BLADE with the profiles integrated out, and the cohort treated as a new study."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,19 +10,29 @@ from . import closure, gene_choice
 from .inputs import Cohort, Prior
 from .level import Level, departure, fit_level, level_covariance, shifts
 from .mixture import Mixture, covariance_of_log_amounts, fit_amounts, residuals
+from .unexplained import (
+    excess_shares,
+    foreign_patterns,
+    learn_profile,
+    patterned_shares,
+    share_of_all_genes,
+    with_unexplained,
+)
 from .variances import Variation, gene_scales, learn_variation
 
 TAIL_FREEDOM = 8.0
 CONCENTRATION = 0.3
 START_NOISE = 0.04
-UNEXPLAINED_LOG_VARIANCE = 1.0
-NOTABLE_UNEXPLAINED = 0.05
+NOTABLE_UNEXPLAINED = 0.02
 DESIGN_EFFECT = 4.0
 MARKER_BIAS_SD = 0.3
 DONOR_BIAS_SD = 0.1
 LEARNING_SAMPLES = 200
-PASSES = 3
-MOST_UNEXPLAINED = 0.99
+PASSES = 8
+TRIAL_SHARE = 0.6
+LEEWAY = 0.2
+LEAST_GAIN = 0.1
+CHANCE_GAIN = 0.7
 RELEVEL = 1.0
 
 
@@ -41,53 +52,101 @@ class MarginalFit:
     converged: bool
 
 
-def with_unexplained(prior: Prior) -> Prior:
-    """Add a last component for what the reference lacks: a cell with the genes of most types, and no markers."""
-    log_mean = np.quantile(prior.log_mean, 0.5, axis=1, method="lower")
-    return Prior(
-        np.column_stack([prior.log_mean, log_mean]),
-        np.column_stack([prior.cohort_variance, np.full(len(log_mean), UNEXPLAINED_LOG_VARIANCE)]),
-        np.column_stack([prior.sample_variance, prior.sample_variance.mean(axis=1)]),
-    )
+@dataclass(frozen=True)
+class _Pass:
+    """One fit of level and samples, at given amounts of unexplained content."""
+
+    level: Level
+    level_covariance: Floats
+    prior: Prior
+    mixture: Mixture
+    variation: Variation
+    amounts: Floats
+    converged: bool
+    totals: closure.Totals
+    residuals: Floats
 
 
 def fit_marginal(cohort: Cohort, prior: Prior, marker_weights: Floats, known_unexplained: Floats) -> MarginalFit:
     """Estimate every sample's amounts. ``known_unexplained`` holds each sample's share, or NaN."""
-    genes = gene_choice.heaviest(marker_weights)
     prior = with_unexplained(prior)
-    markers, marker_prior, marker_weights = cohort.of_genes(genes), prior.of_genes(genes), marker_weights[genes]
-    shared = closure.shared_genes(cohort, prior)
+    genes, shared = gene_choice.heaviest(marker_weights), closure.shared_genes(cohort, prior)
+    markers, marker_prior = cohort.of_genes(genes), prior.of_genes(genes)
     shared_cohort, shared_prior = cohort.of_genes(shared), prior.of_genes(shared)
+    level = fit_level(markers, marker_prior, marker_weights[genes], 0.0)
+    weights = gene_choice.relaxed(marker_weights[genes], level.severity)
 
-    level = fit_level(markers, marker_prior, marker_weights, 0.0)
-    weights = gene_choice.relaxed(marker_weights, level.severity)
-    known_unexplained = np.minimum(known_unexplained, MOST_UNEXPLAINED)
-    unexplained, extra = np.nan_to_num(known_unexplained), np.zeros(len(known_unexplained))
-    for index in range(PASSES):
-        if index or level.severity < 1:
-            level = fit_level(markers, marker_prior, weights, float(extra.mean()))
-        mixture, variation, amounts, converged = _fit_samples(markers, marker_prior, weights, level, extra)
-        shared_covariance = _shared_covariance(markers, marker_prior, weights, level)
-        if len(shared) < closure.LEAST_GENES:
-            totals = None
-            break
-        totals = closure.totals(
-            shared_cohort, variation.mixture(level.expected_profiles(shared_prior), shared_prior), amounts
+    def fit_pass(own_prior: Prior, extra: Floats, level: Level | None = None) -> _Pass:
+        level = level or fit_level(markers, own_prior, weights, float(extra.mean()))
+        mixture, variation, amounts, converged = _fit_samples(markers, own_prior, weights, level, extra)
+        shared_mixture = variation.mixture(level.expected_profiles(shared_prior), shared_prior)
+        totals = closure.totals(shared_cohort, shared_mixture, amounts)
+        covariance = _shared_covariance(markers, own_prior, weights, level)
+        return _Pass(
+            level,
+            covariance,
+            own_prior,
+            mixture,
+            variation,
+            amounts,
+            converged,
+            totals,
+            residuals(markers, mixture, amounts).value,
         )
-        unexplained = closure.unexplained_shares(totals, amounts, level.severity, known_unexplained)
-        unexplained = np.minimum(unexplained, MOST_UNEXPLAINED)
-        before = extra * totals.content[-1] / (amounts @ totals.content)
-        extra = unexplained * np.exp(totals.log_total) / totals.content[-1]
-        if np.mean(np.abs(unexplained - before)) < NOTABLE_UNEXPLAINED:
-            break
 
-    fit = residuals(markers, mixture, amounts)
-    residual_sd = np.sqrt(fit.value**2 @ weights / (fit.measured @ weights))
-    covariance = _sample_covariance(markers, marker_prior, mixture, amounts, level)
-    if totals is not None and level.mismatch:
-        amounts[:, :-1] *= np.exp(RELEVEL * closure.relevel(totals, amounts, shared_covariance))
+    def refit(fit: _Pass, shares: Floats) -> _Pass:
+        amounts = np.column_stack([fit.amounts[:, :-1], fit.totals.amount_of(shares)])
+        return fit_pass(learn_profile(markers, marker_prior, fit.level, fit.mixture, amounts), amounts[:, -1])
+
+    def settle(fit: _Pass, shares_of: Callable[[_Pass], Floats]) -> tuple[_Pass, Floats]:
+        """Alternate between the unexplained shares, and their profile with the types' amounts."""
+        shares = shares_of(fit)
+        for _ in range(PASSES if shares.any() else 0):
+            fit = refit(fit, shares)
+            before, shares = shares, shares_of(fit)
+            if np.mean(np.abs(shares - before)) < NOTABLE_UNEXPLAINED or not shares.any():
+                break
+        return fit, shares
+
+    def excess(fit: _Pass) -> Floats:
+        return excess_shares(fit.totals, fit.amounts, first.level.severity, known_unexplained)
+
+    def gain(fit: _Pass) -> float:
+        """Return how far the markers' log residual variance fell, beyond what any further component would give."""
+        fall = np.log(np.sum(first.residuals**2, axis=0) + 1e-9) - np.log(np.sum(fit.residuals**2, axis=0) + 1e-9)
+        return float(np.average(fall, weights=weights)) - LEAST_GAIN - CHANCE_GAIN / (len(fit.amounts) - 1)
+
+    best = first = fit_pass(marker_prior, np.zeros(len(known_unexplained)), level if level.severity == 1 else None)
+    unexplained = excess(first)
+    if np.isfinite(known_unexplained).any():
+        best, unexplained = settle(first, excess)
+    else:
+        # The types absorb unexplained content until its profile is known, so suppose some and see if it helps.
+        patterns = foreign_patterns(cohort, prior, first.level, first.totals)
+        trials = [(refit(first, TRIAL_SHARE * pattern / pattern.max()), pattern) for pattern in patterns]
+        for trial, pattern in sorted(trials, key=lambda pair: -gain(pair[0]))[:1]:
+            if gain(trial) > 0:
+                leeway = LEEWAY * first.level_covariance
+                trial, shares = settle(trial, lambda fit: patterned_shares(fit.totals, fit.amounts, pattern, leeway))
+                if shares.any() and gain(trial) > 0:
+                    best, unexplained = trial, share_of_all_genes(cohort, trial.totals, shares)
+    if best is first and unexplained.mean() > NOTABLE_UNEXPLAINED:
+        best = fit_pass(marker_prior, first.totals.amount_of(unexplained))
+
+    amounts = best.amounts.copy()
+    if best.level.mismatch:
+        amounts[:, :-1] *= np.exp(RELEVEL * closure.relevel(best.totals, amounts, best.level_covariance))
     return MarginalFit(
-        amounts, covariance, shared_covariance, unexplained, level, variation, weights, genes, residual_sd, converged
+        amounts=amounts,
+        covariance=_sample_covariance(markers, best.prior, best.mixture, best.amounts, best.level),
+        level_covariance=best.level_covariance,
+        unexplained=unexplained,
+        level=best.level,
+        variation=best.variation,
+        weights=weights,
+        genes=genes,
+        residual_sd=np.sqrt(best.residuals**2 @ weights / (np.isfinite(markers.expression) @ weights)),
+        converged=best.converged,
     )
 
 

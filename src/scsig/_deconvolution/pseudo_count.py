@@ -8,7 +8,7 @@ from .._arrays import Floats
 from . import gene_choice
 from .inputs import Cohort, Prior
 from .level import departure, fit_level
-from .marginal import with_unexplained
+from .unexplained import with_unexplained
 
 _NEAR_ZERO = 0.1
 _LEAST_MEAN = 1e-3

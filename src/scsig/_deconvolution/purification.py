@@ -11,13 +11,18 @@ from .._arrays import Bools, Floats, Ints
 from .._parallel import map_blocks
 from .inputs import Cohort, Prior
 from .level import TYPE_SHIFT_SHARE, Level, shifts
-from .marginal import MarginalFit, with_unexplained
+from .marginal import MarginalFit
+from .unexplained import with_unexplained
 from .mixture import Mixture, Residuals, residuals
-from .variances import gene_scales
+from .variances import Variation, gene_scales
 
-DONOR_SHARE = 0.5  # Of the variance common to all types; the rest is technical.
-COHORT_GAIN = 1.0
+DONOR_SHARE = 0.7  # Of the variance common to all types; the rest is technical.
+COHORT_GAIN = 0.75
 SLOPE_VARIANCE = 1.0
+DESIGN_EFFECT = 30.0
+COMPOSITION_DOUBT = 0.25
+LARGEST_MOVE = 4.0
+SHARED_BY_TYPES = 0.9
 VALUES_IN_A_BLOCK = 100_000
 
 
@@ -52,12 +57,18 @@ def purify(fit: MarginalFit, cohort: Cohort, prior: Prior, columns: Ints, log_fa
     amounts[:, :-1] *= np.exp(log_factors)
     amounts *= fit.amounts.sum(axis=1, keepdims=True) / amounts.sum(axis=1, keepdims=True)
     level = replace(fit.level, amounts=amounts.mean(axis=0))
+    # Markers belong to one type each, so they cannot show how much of a donor's effect the types share.
+    moved = SHARED_BY_TYPES * level.severity * fit.variation.type_factor
+    variation = Variation(
+        fit.variation.type_factor - moved, fit.variation.shared + moved * float(np.median(prior.sample_variance))
+    )
 
     def work(genes: slice) -> None:
         some, own_prior = cohort.of_genes(genes), with_unexplained(prior.of_genes(genes))
-        mixture, own_shift = _cohort_profiles(some, own_prior, fit, level, amounts)
+        mixture, own_shift = _cohort_profiles(some, own_prior, variation, level, amounts)
         residual = residuals(some, mixture, amounts)
-        pull = residual.value * residual.signal / residual.variance * mixture.scale
+        value = _donor_part(residual, mixture, level, amounts)
+        pull = value * residual.signal / residual.variance * mixture.scale
         variance = np.log1p(mixture.spread)
         donor_effect = DONOR_SHARE * mixture.noise * pull
         pull /= residual.expected * (1 + residual.relative_spread)
@@ -70,8 +81,20 @@ def purify(fit: MarginalFit, cohort: Cohort, prior: Prior, columns: Ints, log_fa
     map_blocks(work, len(columns), block_size, description="Purifying")
 
 
+def _donor_part(fit: Residuals, mixture: Mixture, level: Level, amounts: Floats) -> Floats:
+    """Return what sets each sample apart from the cohort, once its composition is allowed for."""
+    if not level.mismatch:
+        return fit.value
+    # Across studies the shares of a gene are uncertain, and so is the effect of composition: allow for most of it.
+    composition = np.log(fit.expected / amounts.sum(axis=1, keepdims=True))
+    value = fit.value + COMPOSITION_DOUBT * level.severity * fit.signal * composition
+    precision = fit.measured / fit.variance
+    level_of_gene = np.sum(value * fit.signal * precision, axis=0) / (np.sum(fit.signal**2 * precision, axis=0) + 1e-12)
+    return fit.measured * np.clip(value - fit.signal * level_of_gene, -LARGEST_MOVE, LARGEST_MOVE)
+
+
 def _cohort_profiles(
-    cohort: Cohort, prior: Prior, fit: MarginalFit, level: Level, amounts: Floats
+    cohort: Cohort, prior: Prior, variation: Variation, level: Level, amounts: Floats
 ) -> tuple[Mixture, Floats]:
     """Learn each gene's shifts, from its level and from how it follows the amounts across samples."""
     n_samples, n_components = amounts.shape
@@ -81,12 +104,19 @@ def _cohort_profiles(
     expected = level.expected_profiles(prior)
     total = shared_shift[:, None] + own_shift
     products = (amounts[:, :, None] * amounts[:, None, :]).reshape(n_samples, -1)
-    mixture = fit.variation.mixture(expected * np.exp(total), prior)
+    mixture = variation.mixture(expected * np.exp(total), prior)
+    design_effect = 1 + (DESIGN_EFFECT - 1) * level.severity
     spent = min(0.9, level.severity / n_samples)
     for _ in range(3):
         scale = gene_scales(residuals(cohort, replace(mixture, scale=1.0), amounts), spent)
         mixture = replace(mixture, scale=scale)
         score, information = _regress(residuals(cohort, mixture, amounts), mixture, amounts, products)
+        # Donors' states go with their composition, so discount how a gene follows the amounts, but not its level.
+        along = information.sum(axis=2)
+        of_level = along / (along.sum(axis=1, keepdims=True) + 1e-12)
+        discount = 1 - 1 / design_effect
+        score -= discount * (score - of_level * score.sum(axis=1, keepdims=True))
+        information -= discount * (information - of_level[:, :, None] * along[:, None, :])
         target = score + (information @ total[..., None])[..., 0]
         pull = np.linalg.solve(np.eye(n_components) + information @ prior_covariance, target[..., None])
         total += np.clip((prior_covariance @ pull)[..., 0] - total, -1, 1)

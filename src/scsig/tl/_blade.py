@@ -157,6 +157,8 @@ def blade(
     subtracted = without_pseudo_count(cohort, prior, weights) if fitted.n_studies == 0 else None
     if subtracted is not None:
         prior, weights = subtracted, marker_weights(subtracted, usable)
+    # Sharpening suits contrasts; each profile is best predicted by its own measurement.
+    measured_prior = aligned.prior if subtracted is None else subtracted
     fit = fit_marginal(cohort, prior, weights, known_unexplained)
     if method == "marginal":
         estimate = marginal_estimate(fit)
@@ -226,7 +228,7 @@ def blade(
     if purify:
         into = Purified.empty(aligned.samples, source.adata.n_vars, len(cell_types), per_sample=purify is True)
         some = cohort if len(to_purify) == len(aligned.columns) else cohort.of_genes(to_purify)
-        estimate.purify(some, prior.of_genes(to_purify), aligned.columns[to_purify], log_factors, into)
+        estimate.purify(some, measured_prior.of_genes(to_purify), aligned.columns[to_purify], log_factors, into)
         by_gene = {deconvolved.PROFILES: into.cohort, deconvolved.MOVEMENT: into.movement}
         result = replace(
             result,
