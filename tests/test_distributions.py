@@ -51,7 +51,7 @@ def test_likelihoods_match_a_general_optimiser(cells, gene):
         "lognormal": rounded(lambda a, b: stats.lognorm(np.exp(b), scale=np.exp(a))),
     } | ({"normal": rounded(lambda a, b: stats.norm(np.exp(a), np.exp(b)))} if gene < 2 else {})
     for family, log_mass in log_masses.items():
-        best = optimize.minimize(lambda x, f=log_mass: -np.average(f(*x), weights=frequency), [3, 2], tol=1e-6)
+        best = optimize.minimize(lambda x, f=log_mass: -np.average(f(*x), weights=frequency), [2, 1], method="Nelder-Mead")
         assert part(cells, f"{family}_log_likelihood").iloc[gene] == pytest.approx(-best.fun, abs=1e-4)
 
 

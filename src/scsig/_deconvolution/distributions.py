@@ -26,7 +26,7 @@ class Histograms:
     @cached_property
     def sizes(self) -> Floats:
         """Return the number of counts in each set."""
-        return np.bincount(self.owner, self.frequency)
+        return np.bincount(self.owner, self.frequency).astype(float)
 
     def mean(self, values: Floats) -> Floats:
         """Average a function of the count within each set."""

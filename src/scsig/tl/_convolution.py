@@ -84,7 +84,7 @@ def fit_convolution(
     """
     storage.require_valid_key(key_added)
     families = [families] if isinstance(families, str) else list(families)
-    for family in families or [None]:
+    for family in families or [""]:
         require_choice("families", family, _LIKELIHOODS)
     source = Source(bulk, modality)
     fractions = _checked(fractions, source.adata.obs_names)

@@ -120,7 +120,9 @@ def deconvolve_linear(
 
     fractions = pd.DataFrame(map_blocks(fit, len(mixtures), 1, description="Deconvolving"), columns=labels)
     if len(failed := source.adata.obs_names[fractions.isna().any(axis=1)]):
-        warn(f"{len(failed):,} samples show too little of the signature's genes and get NaN: {listing(failed)}.")
+        warn(
+            f"{len(failed):,} samples are empty or unlike every type of the signature, and get NaN: {listing(failed)}."
+        )
     record = {"method": method, "kind": CELLS if per_cell else RNA, "n_genes": len(shared)}
     return source.store(storage.Result(key, uns=record, obsm={keys.slot(key, FRACTIONS): fractions}), copy=copy)
 

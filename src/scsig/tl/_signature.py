@@ -1,6 +1,5 @@
 """Signature matrices for the linear methods."""
 
-import numbers
 from typing import Literal
 
 import numpy as np
@@ -91,7 +90,7 @@ def signature(
 
 def _size_range(n_genes: int | tuple[int, int], n_types: int) -> tuple[int, int]:
     sizes = np.atleast_1d(n_genes)
-    if len(sizes) > 2 or not isinstance(sizes[0], numbers.Integral) or not n_types <= sizes[0] <= sizes[-1]:
+    if len(sizes) > 2 or sizes.dtype.kind not in "iu" or not n_types <= sizes[0] <= sizes[-1]:
         raise ValueError(f"`n_genes` must be a whole number or a rising pair, at least {n_types}, not {n_genes!r}.")
     return int(sizes[0]), int(sizes[-1])
 
