@@ -4,6 +4,7 @@ import tracemalloc
 import anndata as ad
 import numpy as np
 import pytest
+import zarr
 from scipy import sparse
 
 import scsig
@@ -84,6 +85,13 @@ def test_lazily_read_zarr(cells, store, tmp_path):
     samples.write_h5ad(tmp_path / "samples.h5ad")
     assert list(ad.read_h5ad(tmp_path / "samples.h5ad").var["symbol"]) == list(cells.var["symbol"])
     assert_same(aggregate(lazy[300:]), aggregate(cells[300:]))
+
+
+def test_a_sparse_dataset_in_zarr_needs_no_dask(cells, tmp_path):
+    expected = aggregate(cells)
+    cells.write_zarr(tmp_path / "cells.zarr")
+    cells.X = ad.io.sparse_dataset(zarr.open_group(tmp_path / "cells.zarr")["X"])
+    assert_same(aggregate(cells), expected)
 
 
 def test_wrong_scale_in_the_last_piece(cells, tmp_path):

@@ -31,19 +31,21 @@ def find_unmeasured(sums: Floats, study: Ints, cell_type: Ints) -> Bools:
     depth = np.zeros((len(found), cell_type.max() + 1))
     np.add.at(depth, (study, cell_type), sums @ everywhere.astype(float) if everywhere.any() else sums.sum(axis=1))
 
-    exposure = depth.T @ found
+    genes = np.flatnonzero(absent.any(axis=0))
+    exposure = depth.T @ found[:, genes]
     known = exposure > 0
     # Two standard errors below the count, so that a stray read in a shallow study predicts nothing in a deep one.
-    at_least = np.square(np.maximum(np.sqrt(_sum_rows(sums, cell_type)) - 1, 0))
+    at_least = np.square(np.maximum(np.sqrt(_sum_rows(sums, cell_type)[:, genes]) - 1, 0))
     rate = np.divide(at_least, exposure, out=np.zeros_like(exposure), where=known)
-    lowest_rate = np.where(known.any(axis=0), rate.min(axis=0, where=known, initial=np.inf), 0)
+    lowest_rate = np.nan_to_num(np.where(known, rate, np.inf).min(axis=0), posinf=0)
     of_known_types, of_other_types = depth @ rate, (depth @ ~known) * lowest_rate
 
-    well_expected = of_known_types + of_other_types >= _IMPLAUSIBLE
-    lacking = (well_expected & absent).sum(axis=1) / (well_expected.sum(axis=1) + _PRIOR_GENES)
+    n_lacking = (absent[:, genes] & (of_known_types + of_other_types >= _IMPLAUSIBLE)).sum(axis=1)
+    odds_unmeasured = n_lacking / ((study_sums >= _IMPLAUSIBLE).sum(axis=1) + _PRIOR_GENES)
     expected = of_known_types + of_other_types * (known.sum(axis=0) >= _TYPES_OF_A_UBIQUITOUS_GENE)
-    likelier_unmeasured = (lacking / (1 - lacking))[:, None] * (1 + expected / 2) ** 2 > 1
-    return absent & (likelier_unmeasured | (expected >= _IMPLAUSIBLE))
+    likelier_unmeasured = odds_unmeasured[:, None] * (1 + expected / 2) ** 2 > 1
+    absent[:, genes] &= likelier_unmeasured | (expected >= _IMPLAUSIBLE)
+    return absent
 
 
 def _sum_rows(sums: Floats, label: Ints) -> Floats:

@@ -34,7 +34,8 @@ def is_dask(matrix: Any) -> bool:
 
 def require_in_memory(source: Source, layer: str | None) -> None:
     """Refuse backed and lazy data, for the calls that build a new matrix of the same size."""
-    if source.adata.isbacked or is_dask(source.adata.X if layer is None else source.matrix(layer)):
+    matrix = None if source.adata.isbacked else source.adata.X if layer is None else source.matrix(layer)
+    if source.adata.isbacked or not (matrix is None or isinstance(matrix, np.ndarray) or sparse.issparse(matrix)):
         raise TypeError("The data is not in memory. Run `scsig.pp.pseudobulk` on it first, or call `.to_memory()`.")
 
 

@@ -46,12 +46,12 @@ def add_sparse_rows(
     """Add the given rows of a CSR matrix."""
     for cell in cells:
         values, genes = data[indptr[cell] : indptr[cell + 1]], indices[indptr[cell] : indptr[cell + 1]]
-        _widen_range(values, seen)
         if group[cell] >= 0:
             total = sums[group[cell]]
             for i in range(len(values)):
                 # An unsigned index spares the check for negative ones.
                 total[np.uint32(genes[i])] += values[i]
+        _widen_range(values, seen)
 
 
 @kernel
