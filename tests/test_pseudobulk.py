@@ -129,6 +129,8 @@ def test_only_constant_columns_are_kept(reload):
     obs["site"] = obs["study"].str.upper().where(obs["donor"] > 1)
     obs["varies_late"] = [0] * 2999 + [1]
     obs["partly_missing"] = pd.array([1] * 2999 + [None], dtype="Int64")
+    obs["partly_named"] = pd.array(["a"] * 2999 + [None], dtype="string")
+    obs["arrays"] = [np.ones(2)] * 3000
     obs["size_factor"] = 1.0
     samples = reload(scsig.pp.pseudobulk(cells, "cell_type", **KEYS))
     assert list(samples.obs) == ["study", "donor", "cell_type", "age", "treated", "site", "n_cells"]

@@ -98,6 +98,7 @@ def test_ambiguous_tables_name_the_cause_and_the_option(write, text, cause, opti
         (PLAIN + "CD4\t3", "Line 5 ('CD4', '3') has 2 fields"),
         (PLAIN + "CD4\t3\t4\t5\n", "Line 5 ('CD4', '3') has 4 fields"),
         ("ENSG00000000003\t#REF!\nENSG00000000005\t1\nENSG00000000419\t2\n", "'#REF!' is not a number"),
+        ('gene\ta\tnote\nA\t1\t"odd\nB\t2\tx\nC\t3\ty"\n', "Line 2 ('A', '1') has a quote that is not closed"),
         (PLAIN + PLAIN, "'one' is not a number"),
         (PLAIN.split("\n", 1)[1], "No line names the samples"),
         ("a\tb\n1.5\t2\n3\t4\n", "No column names the genes"),

@@ -80,7 +80,9 @@ def test_a_bad_count_is_located(long_table, tmp_path, count):
 
 
 def test_damaged_and_oversized_files(long_table, tmp_path, monkeypatch):
-    rdata.write_rds(path := tmp_path / "long.rds", long_table.astype({"sample": object}))
+    rdata.write_rds(
+        path := tmp_path / "long.rds", long_table.astype(dict.fromkeys(long_table.columns.drop("count"), object))
+    )
     whole = gzip.decompress(path.read_bytes())
     path.write_bytes(gzip.compress(whole[:2000]))
     with pytest.raises(ValueError, match="cut short"):

@@ -41,9 +41,8 @@ def parse_cells(lines: list[str], layout: Layout, options: Options) -> pd.DataFr
             io.BytesIO("\n".join([layout.sep.join("0" * width), *body]).encode()),
             sep=layout.sep,
             names=range(width),
-            converters={layout.gene: str},  # There is a gene called NA.
-            dtype=dict.fromkeys(layout.annotation, object),
-            na_values=MISSING,
+            dtype=dict.fromkeys([layout.gene, *layout.annotation], object),
+            na_values=dict.fromkeys({*range(width)} - {layout.gene}, MISSING),  # There is a gene called NA.
             keep_default_na=False,
             skipinitialspace=True,
             decimal=options.decimal_mark,
@@ -53,8 +52,8 @@ def parse_cells(lines: list[str], layout: Layout, options: Options) -> pd.DataFr
     except pd.errors.ParserError:
         _require_width(lines, layout)
         raise
-    # The parser pads short lines with gaps, as in a file that was cut short.
-    if cells[width - 1].isna().any() or layout.gene == width - 1:
+    # The parser pads short lines with gaps, as in a file that was cut short, and a stray quote swallows lines.
+    if len(cells) != len(body) or cells[width - 1].isna().any() or layout.gene == width - 1:
         _require_width(lines, layout)
     return cells.reset_index(drop=True)
 
@@ -72,8 +71,11 @@ def _require_width(lines: list[str], layout: Layout) -> None:
         if line.count(layout.sep) == width - 1 and '"' not in line:
             continue
         fields = split(line, layout.sep)
-        if any(fields) and not _is_comment(line, layout.sep) and not n_named <= len(fields) <= width:
-            raise ValueError(f"Line {number + 1} ({listing(fields[:2])}) has {len(fields)} fields instead of {width}.")
+        # Within an open quote, a further delimiter starts no new field.
+        is_open = len(split(line + layout.sep, layout.sep)) == len(fields)
+        if any(fields) and not _is_comment(line, layout.sep) and (is_open or not n_named <= len(fields) <= width):
+            fault = "a quote that is not closed" if is_open else f"{len(fields)} fields instead of {width}"
+            raise ValueError(f"Line {number + 1} ({listing(fields[:2])}) has {fault}.")
 
 
 def sample_columns(

@@ -41,7 +41,7 @@ def read_table(path: Path, options: Options) -> Table:
     cells = parse_cells(lines, layout, options)
     if n_rows not in (None, len(cells)):
         raise ValueError(f"The GCT header announces {n_rows:,} rows, but there are {len(cells):,}.")
-    genes = pd.Index([clean(name) for name in cells[layout.gene]], dtype=object)
+    genes = pd.Index([clean(name) for name in cells[layout.gene].fillna("")], dtype=object)
     numbers, text_columns = sample_columns(cells, genes, layout, options)
     if n_rows is not None and text_columns:
         raise ValueError(f"The GCT header announces a sample, but column {layout.names[text_columns[0]]!r} is text.")

@@ -31,17 +31,16 @@ class Groups:
 
     def share_one_value(self, column: pd.Series) -> bool:
         """Tell whether ``column`` is constant within every group."""
-        values = column.array.codes if isinstance(column.dtype, pd.CategoricalDtype) else column.array
-        if isinstance(values, pd.arrays.NumpyExtensionArray):
-            values = np.asarray(values)
         # Most columns that vary give themselves away in the first cells.
-        for group in (self.of_cell[:_CELLS_TO_GLANCE_AT], self.of_cell):
-            own, typical = values[: len(group)], values[self.member].take(group)
-            differs = own != typical
-            if not isinstance(differs, np.ndarray):
-                differs = differs.to_numpy(dtype=bool, na_value=True)
-            suspects = np.flatnonzero(differs & (group >= 0))
-            if not (pd.isna(own[suspects]) & pd.isna(typical[suspects])).all():
+        for n_cells in (_CELLS_TO_GLANCE_AT, len(column)):
+            group, values = self.of_cell[:n_cells], column.array[:n_cells]
+            try:
+                codes = values.codes if isinstance(values, pd.Categorical) else pd.factorize(values)[0]
+            except TypeError:  # Lists and arrays are no labels.
+                return False
+            typical = np.empty(len(self) + 1, dtype=codes.dtype)
+            typical[group] = codes
+            if ((typical[group] != codes) & (group >= 0)).any():
                 return False
         return True
 
