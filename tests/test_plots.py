@@ -158,6 +158,15 @@ def test_violin_shows_scaled_counts_and_the_posterior(reference):
         assert float(tick.get_text().replace(",", "")) == pytest.approx(np.expm1(tick.get_position()[0]))
 
 
+def test_violin_says_which_types_did_not_measure_the_gene():
+    samples = scsig.datasets.catalogue(n_samples=12, n_studies=2, n_genes=50, n_types=2, missing=0)
+    samples.X[samples.obs["cell_type"] == "T", 0] = np.nan
+    scsig.tl.fit_multilevel(samples)
+    ax = pl.violin(samples, "gene_01", cell_types=["Monocyte", "T"], show=False)
+    assert [(text.get_text(), text.get_position()[1]) for text in ax.texts] == [("not measured", 1)]
+    assert len(ax.collections[-1].get_segments()) == 1
+
+
 def test_violin_is_the_same_from_sparse_and_backed_counts(tmp_path):
     import anndata as ad
 

@@ -70,13 +70,14 @@ def build_app(content: Content) -> App:
             return None if input.download_type() == ALL else content.nodes[int(input.download_type())]
 
         for file in DOWNLOADS:
-            _offer(file, content, node_to_download, output)
+            _offer(file, content, node_to_download)
 
     return App(page(content), server)
 
 
-def _offer(file: Download, content: Content, node: Callable[[], str | None], output: Outputs) -> None:
-    @output(id=f"download_{file.name}")
-    @render.download_button(filename=lambda: file.file_name(node()))
+def _offer(file: Download, content: Content, node: Callable[[], str | None]) -> None:
     def contents() -> Iterator[bytes]:
         yield file.make(content, node())
+
+    contents.__name__ = f"download_{file.name}"  # Shiny finds a button's handler by its name.
+    render.download_button(filename=lambda: file.file_name(node()))(contents)

@@ -1,6 +1,7 @@
 """The explorer's layout. Labels enter it as text nodes and attribute values, never as markup."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 from shiny import ui
@@ -10,9 +11,10 @@ from ._downloads import DOWNLOADS
 
 ALL = "all"
 _MOST_MARKERS_LISTED = 100
-_SEARCH = {
+_SEARCH: dict[str, Any] = {
     "placeholder": "Type to search",
     "maxOptions": 100,
+    "loadThrottle": 60,  # milliseconds
     # Make way for typing, and put the gene back if no other was chosen.
     "onFocus": ui.js_eval("function() { this.before = this.getValue(); this.clear(true); }"),
     "onBlur": ui.js_eval("function() { if (!this.getValue()) this.setValue(this.before, true); }"),
@@ -88,7 +90,7 @@ def _gene_tab(content: Content) -> ui.TagChild:
             "and the thin bar is where 80% of new studies are expected."
         ),
     )
-    plots = (ui.output_ui(name) for name in ("pca_by_gene", "pca_by_type"))
+    plots = (ui.output_ui(name, style="min-width: 0") for name in ("pca_by_gene", "pca_by_type"))
     return ui.layout_sidebar(
         controls, ui.div(*plots, class_="d-flex flex-wrap flex-lg-nowrap gap-3"), ui.output_ui("violin")
     )

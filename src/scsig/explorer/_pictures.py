@@ -57,4 +57,5 @@ def _image(draw: Callable[[Axes], None], size: tuple[float, float], description:
     canvas.make_room(figure)
     figure.savefig(png := io.BytesIO(), format="png", dpi=_DPI, pil_kwargs={"compress_level": 1})
     source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-    return ui.img(src=source, alt=description, width=round(figure.get_figwidth() * _PAGE_DPI), class_="img-fluid")
+    width = round(figure.get_figwidth() * _PAGE_DPI)
+    return ui.img(src=source, alt=description, width=width, class_="img-fluid align-self-start", style="min-width: 0")

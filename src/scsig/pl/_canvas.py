@@ -60,7 +60,7 @@ def make_room(figure: Figure) -> None:
     """Grow a figure around its labels and legends. Matplotlib's layouts would shrink the axes, down to nothing."""
     figure.set_layout_engine("none")
     extent = figure.get_tightbbox().padded(_MARGIN_INCHES)
-    move = Affine2D().scale(*figure.get_size_inches()).translate(*-extent.p0).scale(*1 / extent.size)
+    move = Affine2D().scale(*figure.get_size_inches()).translate(*-extent.p0).scale(1 / extent.width, 1 / extent.height)
     for ax in figure.axes:
         ax.set_position(Bbox(move.transform(ax.get_position(original=True).get_points())))
     figure.set_size_inches(*extent.size)
@@ -134,7 +134,7 @@ def add_legend(ax: Axes, handles: Mapping[str, Artist], title: str | None = None
 
 def add_colorbar(ax: Axes, mappable: ScalarMappable, label: str, **options: Any) -> Colorbar:
     """Put a colour bar at the top right of the axes, without taking room from them."""
-    width, height = ax.bbox.size / ax.figure.dpi
+    width, height = np.divide(ax.bbox.size, ax.figure.dpi)
     length = 1 if height < 3 else min(1.8 / height, 0.5)
     inset = ax.inset_axes((1 + 0.12 / width, 1 - length, 0.13 / width, length))
     bar = ax.figure.colorbar(mappable, cax=inset, **options)
@@ -150,7 +150,7 @@ def count_ticks(low: float, high: float) -> tuple[Floats, list[str]]:
     for counts in (
         np.r_[0, decades],
         np.r_[0, np.outer(decades, [1, 3]).ravel()],
-        MaxNLocator(4).tick_values(least, most),
+        np.array(MaxNLocator(4).tick_values(least, most)),
     ):
         if len(ticks := counts[(counts >= max(least, 0)) & (counts <= most)]) >= 3:
             break

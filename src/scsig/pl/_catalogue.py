@@ -47,7 +47,7 @@ class Catalogue:
     def scaled_counts(self, gene: str | None = None) -> Floats:
         """Return samples × genes counts at size factor 1, of one gene or all. NaN is unmeasured."""
         source = self.source if gene is None else only_gene(self.source, gene)
-        return source.dense(self.reference.layer) / self.size_factor[:, None].astype(np.float32)
+        return np.divide(source.dense(self.reference.layer), self.size_factor[:, None].astype(np.float32))
 
     def groups(self, key: str | None, palette: Palette = None) -> Groups:
         """Colour the samples by an ``obs`` column."""

@@ -40,7 +40,7 @@ def principal_components(values: Floats, n_samples: int | None = None) -> Compon
     measured = ~np.isnan(values)
     placed = measured.any(axis=1)
     values, measured = values[placed].astype(float), measured[placed]
-    scores, shares = np.full((len(placed), 2), np.nan), np.zeros(2)
+    scores, shares = np.full((placed.size, 2), np.nan), np.zeros(2)
     scores[placed] = 0
     if (centred := _centred(values, measured)).any():
         if not measured.all():

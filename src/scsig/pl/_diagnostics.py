@@ -205,6 +205,6 @@ def _draw_samples(ax: Axes, points: Floats, groups: Groups, title: str | None) -
             arrowprops={"arrowstyle": "-", "color": "0.5", "linewidth": 0.5, "relpos": (side < 0, 0.5)},
         )
     if not known.all():
-        ax.set_title(f"not assessed: {(~known).sum():,} of {len(known):,} samples", fontsize="medium")
+        ax.set_title(f"not assessed: {(~known).sum():,} of {known.size:,} samples", fontsize="medium")
     if title is not None:
         canvas.add_legend(ax, canvas.dots(groups.among(known)), title)

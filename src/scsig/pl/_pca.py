@@ -174,18 +174,19 @@ def draw_samples(ax: Axes, components: Components, colouring: Groups | Floats, t
 def _draw_groups(ax: Axes, components: Components, groups: Groups) -> None:
     # Shuffled, or the last group would hide the others.
     order = np.random.default_rng(0).permutation(np.flatnonzero(components.placed))
-    ax.scatter(*components.scores[order].T, canvas.dot_size(len(order)), groups.sample_colours()[order], linewidths=0)
+    x, y = components.scores[order].T
+    ax.scatter(x, y, canvas.dot_size(len(order)), groups.sample_colours()[order], linewidths=0)
 
 
 def _draw_gene(ax: Axes, scores: Floats, values: Floats) -> None:
     size, unmeasured = canvas.dot_size(len(scores)), np.isnan(values)
     if unmeasured.any():
-        grey = ax.scatter(*scores[unmeasured].T, size, MISSING, linewidths=0)
+        grey = ax.scatter(scores[unmeasured, 0], scores[unmeasured, 1], size, MISSING, linewidths=0)
         canvas.add_legend(ax, {f"not measured ({unmeasured.sum():,})": grey}, top=canvas.BELOW_COLORBAR)
     if not unmeasured.all():
         order = np.argsort(values)[: np.count_nonzero(~unmeasured)]
         low, high = values[order[0]], max(values[order[-1]], values[order[0]] + 0.1)
-        points = ax.scatter(*scores[order].T, size, values[order], vmin=low, vmax=high, linewidths=0)
+        points = ax.scatter(scores[order, 0], scores[order, 1], size, values[order], vmin=low, vmax=high, linewidths=0)
         ticks, labels = canvas.count_ticks(low, high)
         canvas.add_colorbar(ax, points, SCALED_COUNTS).set_ticks(list(ticks), labels=labels)
 

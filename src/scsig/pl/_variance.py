@@ -106,7 +106,9 @@ def variability(
     """
     source = Source(adata, modality)
     reference = _load(source, key, cell_types)
-    share = read_part(source, key, STUDY_SHARE)[reference.cell_types].to_numpy() if reference.n_studies else np.nan
+    share = np.full(1, np.nan)
+    if reference.n_studies > 1:
+        share = read_part(source, key, STUDY_SHARE)[reference.cell_types].to_numpy()
     if np.isnan(share).all():
         raise ValueError("Variability between studies needs a cell type that two studies measured.")
     within = reference.study_sd * np.sqrt(1 / share - 1)  # `share` is the between-study part of the variance.
@@ -138,7 +140,7 @@ def _draw_cloud(
         x[known], y[known], gridsize=60, xscale="log", yscale="log", mincnt=1, norm=LogNorm(), cmap=_DENSITY_COLOURS
     )
     cells.set_linewidth(0.2)
-    cells.set_clim(1, max(np.max(cells.get_array()), 10))
+    cells.set_clim(1, max(cells.get_clim()[1], 10))
     canvas.add_colorbar(ax, cells, "Genes × types", format="{x:,.0f}").minorticks_off()
     for axis in (ax.xaxis, ax.yaxis):
         canvas.plain_log_ticks(axis)

@@ -123,7 +123,7 @@ def violin_size(nodes: Sequence[str]) -> tuple[float, float]:
 def _violin(values: Floats) -> tuple[Floats, Floats]:
     """Return the outline of the values' density around height 0, and a height within it for each value."""
     # Golden-ratio steps spread neighbouring values evenly, where random jitter would clump.
-    spread = 2 * ((0.5 + 0.618034 * values.argsort(kind="stable").argsort()) % 1) - 1
+    spread = 2 * ((0.1 + 0.618034 * values.argsort(kind="stable").argsort()) % 1) - 1
     if len(values) < _FEWEST_FOR_VIOLIN:
         return np.empty((0, 2)), spread * _HALF_WIDTH / 2
     # Scott's rule. Library estimators refuse values that are all alike, as those of a silent gene are.
@@ -151,4 +151,4 @@ def _draw_intervals(ax: Axes, posterior: pd.DataFrame) -> dict[str, Artist]:
         low, high = np.logaddexp(0, np.array(ends)[:, rows])
         handles[label] = ax.hlines(rows, low, high, colors=_INTERVAL_COLOUR, linewidths=width, label=label)
     ax.plot(np.logaddexp(0, mean[rows]), rows, "o", color=_INTERVAL_COLOUR, markerfacecolor="white", markersize=5)
-    return handles
+    return handles if len(rows) else {}
