@@ -44,14 +44,23 @@ def test_likelihoods_match_a_general_optimiser(cells, gene):
     values, frequency = np.unique(cells.X[:-1, gene], return_counts=True)
 
     def rounded(family):
-        return lambda a, b: np.log(family(a, b).sf(values - 0.5) - family(a, b).sf(values + 0.5) + 1e-300)
+        def log_mass(a, b):
+            edges = [values - 0.5, values + 0.5]
+            # Each difference loses its precision in one tail.
+            from_below, from_above = np.diff(family(a, b).cdf(edges), axis=0), -np.diff(family(a, b).sf(edges), axis=0)
+            return np.log(np.maximum(from_below, from_above)[0] + 1e-300)
+
+        return log_mass
 
     log_masses = {
         "negative_binomial": lambda a, b: stats.nbinom.logpmf(values, np.exp(b), 1 / (1 + np.exp(a - b))),
         "lognormal": rounded(lambda a, b: stats.lognorm(np.exp(b), scale=np.exp(a))),
     } | ({"normal": rounded(lambda a, b: stats.norm(np.exp(a), np.exp(b)))} if gene < 2 else {})
     for family, log_mass in log_masses.items():
-        best = optimize.minimize(lambda x, f=log_mass: -np.average(f(*x), weights=frequency), [2, 1], method="Nelder-Mead")
+        start = [np.log(np.average(values, weights=frequency)), 3 if family == "normal" else 0.5]
+        best = optimize.minimize(
+            lambda x, f=log_mass: -np.average(f(*x), weights=frequency), start, method="Nelder-Mead"
+        )
         assert part(cells, f"{family}_log_likelihood").iloc[gene] == pytest.approx(-best.fun, abs=1e-4)
 
 
