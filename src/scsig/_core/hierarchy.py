@@ -77,8 +77,9 @@ def resolve_hierarchy(spec: HierarchySpec, source: Source) -> Hierarchy:
 
 
 def labels_of(source: Source, key: str) -> pd.Series:
-    """Return an ``obs`` column as text, NaN where a label is missing."""
-    return source.column(key).astype(object).map(str, na_action="ignore").astype(object)
+    """Return an ``obs`` column as text, NaN where a label is missing or empty."""
+    labels = source.column(key).astype(object).map(str, na_action="ignore").astype(object)
+    return labels.where(labels != "")
 
 
 def _read_yaml(path: Path) -> Any:

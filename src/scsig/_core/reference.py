@@ -159,6 +159,15 @@ def require_same_fit(source: Source, key: str, made_by: str) -> str:
     return str(fit["key"])
 
 
+def withdraw_outdated(source: Source, key: str) -> None:
+    """Empty the results derived from an earlier fit under ``key``: scanpy would read them without any check."""
+    fit_id = source.adata.uns[key]["fit_id"]
+    for name, record in list(source.adata.uns.items()):
+        fit = record.get("fit") if isinstance(record, Mapping) and "format_version" in record else None
+        if isinstance(fit, Mapping) and fit.get("key") == key and fit.get("fit_id") not in (fit_id, None):
+            storage.write(source.adata, storage.Result(name, {"fit": {"key": key, "fit_id": "withdrawn"}}))
+
+
 def _fingerprint(source: Source, column: str | None = None) -> str:
     """Digest the samples' names, with their labels in ``column``, in a way that ignores their order."""
     names = source.adata.obs_names.astype(str)

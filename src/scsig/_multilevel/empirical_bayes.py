@@ -157,7 +157,7 @@ def _first_guess(counts: Floats, design: Design) -> Floats:
 
 
 def _from_free(point: Floats, held: Mapping[str, float]) -> Hyperparameters:
-    """Map a point of the search to hyperparameters. The skew-normal goes by its moments, in which it is regular at ν = 0."""
+    """Map a point of the search to hyperparameters. The skew-normal goes by its moments, which are regular at ν = 0."""
     intercept, slope, log_sd, mean, log_spread, skew, log_shape, log_study_sd, log_inverse_independence = point
     # How far the mean of a skew-normal lies from its location, in SDs.
     lean = np.cbrt(2 * skew / (4 - math.pi))

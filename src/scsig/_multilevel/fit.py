@@ -20,6 +20,7 @@ _UNITS_PER_BLOCK = 4_000
 _UNITS_PER_TASK = 50_000
 _UNITS_FOR_HYPERPARAMETERS = 8_000
 _LEAST_GENES_FOR_HYPERPARAMETERS = 150
+_LEAST_TASKS = 16
 
 
 def estimate_hyperparameters(
@@ -94,7 +95,7 @@ def _map_on_cluster(
     from distributed import as_completed
 
     # Each task carries its counts, so the scheduler can rerun it when a worker is lost. Scattered data would be gone.
-    parts = blocks(counts.shape[1], _genes_in(_UNITS_PER_TASK, design))
+    parts = blocks(counts.shape[1], min(_genes_in(_UNITS_PER_TASK, design), counts.shape[1] // _LEAST_TASKS + 1))
     pending = {client.submit(task, counts[:, genes], pure=False): genes for genes in parts}
     try:
         with progress(counts.shape[1], "Fitting genes") as bar:

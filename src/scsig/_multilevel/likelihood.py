@@ -68,7 +68,7 @@ def _tabulate(
             table.centre[gene, unit], table.scale[gene, unit], table.step[gene, unit] = centre, 2 * sd, step
             table.n_samples[gene, unit] = n
 
-            # Zeros leave η free over a wide range. They need no gamma function, so their grid of φ can follow its prior.
+            # Zeros leave η free over a wide range. They need no Γ, so their grid of φ can follow its prior.
             following = prior.overdispersion_slope if total == 0 else 0.0
             central_trend = prior.overdispersion_intercept + prior.overdispersion_slope * centre
             for j in range(N_NODES):

@@ -14,7 +14,7 @@ from .._arrays import Floats, Ints, Seed
 from .._parallel import progress, thread_count
 from .design import Design
 from .fit import fit_genes
-from .posterior import Posterior, mixture_quantiles, with_typical_study
+from .posterior import Posterior, mixture_quantiles, sample_variance, with_typical_study
 from .priors import Hyperparameters
 from .stan_program import compiled_model
 
@@ -105,7 +105,8 @@ def _summarise(fit: Any, units: Ints, design: Design, posterior: Posterior, gene
     posterior.study_sd[gene, types] = study_sd.mean(axis=1)
     typical = np.bincount(unit_type, log_overdispersion.mean(axis=1)) / np.bincount(unit_type)
     posterior.overdispersion[gene, types] = np.exp(typical)
-    posterior.quantiles[gene, types] = mixture_quantiles(np.full_like(alpha, 1 / alpha.shape[1]), alpha, study_sd**2)
+    predictive = study_sd**2 + sample_variance(np.exp(typical))[:, None]
+    posterior.quantiles[gene, types] = mixture_quantiles(np.full_like(alpha, 1 / alpha.shape[1]), alpha, predictive)
     posterior.study_effect[gene, units] = (abundance - alpha[unit_type]).mean(axis=1)
     if design.n_studies > 1:
         correlation = np.full((design.n_types, design.n_types), np.nan)

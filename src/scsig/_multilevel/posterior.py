@@ -23,7 +23,7 @@ class Posterior:
     study_sd: Floats  # E[ρ]
     overdispersion: Floats  # exp of the average E[φ] over the type's studies
     study_log_bayes_factor: Floats  # of the prior of ρ against ρ = 0; NaN without two studies
-    quantiles: Floats  # genes × types × QUANTILES, of η in a new study
+    quantiles: Floats  # genes × types × QUANTILES, of log abundance in a sample of a new study
     correlation: Floats  # genes × pairs of types as in `np.tril_indices(n_types, -1)`, of α; no pairs with one study
     study_effect: Floats  # genes × units, E[η - α]
     converged: Bools  # per gene
@@ -33,7 +33,7 @@ class Posterior:
     def study_share(self) -> Floats:
         """Return the share of the variance of log expression that lies between studies, counting noise aside."""
         between = np.where(np.isnan(self.study_log_bayes_factor), np.nan, self.study_sd**2)
-        return between / (between + np.log1p(self.overdispersion))
+        return between / (between + sample_variance(self.overdispersion))
 
     def among(self, genes: slice | Ints, n_genes: int) -> "Posterior":
         """Spread the rows to the positions ``genes`` of a longer posterior that is NaN elsewhere."""
@@ -67,6 +67,11 @@ class Posterior:
         )
 
 
+def sample_variance(overdispersion: Floats) -> Floats:
+    """Return the variance of log abundance between samples of one study: that of a log-normal as overdispersed."""
+    return np.log1p(overdispersion)
+
+
 def fit_block(counts: Floats, design: Design, prior: Hyperparameters) -> Posterior:
     """Fit samples × genes ``counts``."""
     inference = infer(design.arrange(counts), design, prior)
@@ -87,7 +92,8 @@ def with_typical_study(mean: Floats, variance: Floats, overdispersion: Floats, p
         study_sd=zero + prior.typical_study_sd,
         overdispersion=overdispersion,
         study_log_bayes_factor=zero + np.nan,
-        quantiles=mean[..., None] + np.sqrt(sd**2 + study_variance)[..., None] * ndtri(QUANTILES),
+        quantiles=mean[..., None]
+        + np.sqrt(sd**2 + study_variance + sample_variance(overdispersion))[..., None] * ndtri(QUANTILES),
         correlation=np.empty((len(mean), 0)),
         study_effect=zero,
         converged=np.ones(len(mean), dtype=bool),
@@ -117,13 +123,15 @@ def _summarise_studies(inference: MultistudyInference, design: Design, prior: Hy
     first, second = np.tril_indices(design.n_types, -1)
     by_point = sites.cavity_mean + sites.cavity_variance * inference.cavity_derivatives()[0]
     abundance = np.where(measured, average(weight[:, design.unit_type], by_point), np.nan)
+    overdispersion = _overdispersion(inference, abundance, design, prior)
+    predictive = variances + beliefs.study_sd**2 + sample_variance(overdispersion)[..., None]
     return Posterior(
         mean=mean,
         sd=sd,
         study_sd=study_sd,
-        overdispersion=_overdispersion(inference, abundance, design, prior),
+        overdispersion=overdispersion,
         study_log_bayes_factor=np.where(n_studies > 1, beliefs.log_marginal - beliefs.log_evidence[..., 0], np.nan),
-        quantiles=mixture_quantiles(weight[..., 1:], beliefs.mean[..., 1:], (variances + beliefs.study_sd**2)[..., 1:]),
+        quantiles=mixture_quantiles(weight[..., 1:], beliefs.mean[..., 1:], predictive[..., 1:]),
         correlation=shared[:, first, second] * coupled[:, first] * coupled[:, second],
         study_effect=abundance - mean[:, design.unit_type],
         converged=inference.converged,

@@ -77,26 +77,27 @@ def share_study_effects(
         study_shift[design.unit_study[unit]] -= loading[a] * unit_precision[unit] * mean[a]
 
     # The variance of u without a unit's own say, by belief propagation between types and studies.
-    type_precision, belief, message = np.zeros(n_types), np.zeros(n_studies), np.zeros(n_units)
+    type_precision, belief = np.empty(n_types), np.empty(n_studies)
+    to_type, to_study = np.empty(n_units), np.empty(n_units)
     for done in range(_VARIANCE_PASSES + 1):
         for a in range(n_types):
             type_precision[a] = _FLAT
         for unit in range(n_units):
             a = design.unit_type[unit]
             noise = loading[a] ** 2 * sites.shared_variance[gene, unit]
-            message[unit] = pass_through(unit_precision[unit], 0.0, 0.0, noise)[0]
-            type_precision[a] += message[unit]
+            to_type[unit] = pass_through(unit_precision[unit], 0.0, 0.0, noise)[0]
+            type_precision[a] += to_type[unit]
         if done == _VARIANCE_PASSES:
             break
         for study in range(n_studies):
             belief[study] = 1.0
         for unit in range(n_units):
             a = design.unit_type[unit]
-            noise = 1 / (type_precision[a] - message[unit])
-            message[unit] = loading[a] ** 2 * pass_through(unit_precision[unit], 0.0, 0.0, noise)[0]
-            belief[design.unit_study[unit]] += message[unit]
+            noise = 1 / (type_precision[a] - to_type[unit])
+            to_study[unit] = loading[a] ** 2 * pass_through(unit_precision[unit], 0.0, 0.0, noise)[0]
+            belief[design.unit_study[unit]] += to_study[unit]
         for unit in range(n_units):
-            sites.shared_variance[gene, unit] = 1 / (belief[design.unit_study[unit]] - message[unit])
+            sites.shared_variance[gene, unit] = 1 / (belief[design.unit_study[unit]] - to_study[unit])
 
     for unit in range(n_units):
         a, study = design.unit_type[unit], design.unit_study[unit]

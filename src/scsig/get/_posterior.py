@@ -30,8 +30,9 @@ def posterior(
     Returns
     -------
     The columns ``gene``, ``cell_type``, and one for each table of the fit: ``mean``, ``sd``, ``study_sd``,
-    ``overdispersion``, ``q10``, ``q50``, ``q90``, ``study_share``, ``study_log_bayes_factor``, and after NUTS ``r_hat``,
-    ``ess`` and ``divergent``. The inner nodes of a hierarchy follow its leaves. NaN means not measured.
+    ``overdispersion``, ``q10``, ``q50``, ``q90``, ``study_share``, ``study_log_bayes_factor``, and after NUTS
+    ``r_hat``, ``ess`` and ``divergent``. The inner nodes of a hierarchy follow its leaves.
+    NaN means not measured.
 
     Examples
     --------

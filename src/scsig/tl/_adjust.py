@@ -43,7 +43,8 @@ def adjust(
         the genes that it lacks. It suits signature tools. It keeps nothing of the sample: never test on it.
         ``"subtract"`` divides the sample's own counts by its study effect, and suits plots and clustering.
     interval
-        The central share of the predictive distribution that draws stay within.
+        The central share of the predictive distribution that draws stay within. Its ends are estimated from 100
+        draws or more.
     rng
         Seeds the draws.
     key

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from .._arrays import Floats, Seed
+from .._arrays import Seed
 from .._core import keys, reference, storage
 from .._core.hierarchy import HierarchySpec
 from .._core.limits import require_memory
@@ -20,9 +20,11 @@ from .._core.source import Data, Source
 from .._multilevel.fit import estimate_hyperparameters, fit_genes
 from .._multilevel.posterior import Posterior
 from .._multilevel.priors import Hyperparameters
-from ._samples import Level, cut_levels, read_counts, read_labels, read_size_factors, usable_nodes
+from ._multilevel_tables import node_tables, study_effects
+from ._samples import blank_filled_zeros, cut_levels, read_counts, read_labels, read_size_factors, usable_nodes
 
-_POSITIVE = ("overdispersion_sd", "abundance_scale", "study_sd_shape", "study_sd_rate")
+# The grids of overdispersion and of the study SD cannot follow priors beyond these.
+_LOWEST = {"overdispersion_sd": 0.2, "abundance_scale": 0.01, "study_sd_shape": 1.0, "study_sd_rate": 0.01}
 # A gene in a few thousand may still jitter by a few hundredths of an SD after the last sweep.
 _TOLERABLE_UNCONVERGED = 0.05
 
@@ -94,7 +96,7 @@ def fit_multilevel(
     ``varm["multilevel_study_sd"]``, ``varm["multilevel_overdispersion"]``
         The SD of log abundance between studies, and the typical overdispersion within one.
     ``varm["multilevel_q10"]``, ``varm["multilevel_q50"]``, ``varm["multilevel_q90"]``
-        Quantiles of log abundance in a new study.
+        Quantiles of log abundance in a sample of a new study, counting noise aside.
     ``varm["multilevel_study_share"]``, ``varm["multilevel_study_log_bayes_factor"]``
         The share of variance that lies between studies, and the evidence for any. NaN without two studies.
     ``varm["multilevel_correlation"]``
@@ -107,6 +109,8 @@ def fit_multilevel(
         Computed as in :func:`scsig.pp.size_factors`, if it was absent.
     ``uns["multilevel"]``
         The keys, the method, the hierarchy and the ``"hyperparameters"``.
+
+    Markers and adjusted data that came from a different fit under the same key are removed.
 
     Examples
     --------
@@ -125,7 +129,7 @@ def fit_multilevel(
     chosen = slice(None) if genes is None else positions_of(genes, source.adata.var_names)
     labels = read_labels(source, cell_type_key, study_key, hierarchy)
     _require_room(source, labels.node.nunique() + len(set(labels.hierarchy.parent.values())), labels.study.nunique())
-    counts = read_counts(source, layer)
+    counts = blank_filled_zeros(read_counts(source, layer), source, layer, labels)
     size_factor = read_size_factors(source, counts)
     node = usable_nodes(labels, size_factor)
     tree = labels.hierarchy.restricted_to(node.dropna())
@@ -147,7 +151,7 @@ def fit_multilevel(
     label_columns = [*labels.columns, *([labels.study_key] if labels.study_key else [])]
     result = reference.reference_result(
         key_added,
-        _tables(levels, posteriors),
+        node_tables(levels, posteriors, priors[-1].study_correlation),
         study_correlation=priors[-1].study_correlation,
         n_studies=levels[-1].design.n_studies,
         cell_type_key=labels.columns[-1],
@@ -163,9 +167,11 @@ def fit_multilevel(
     result = replace(
         result,
         obs={keys.SIZE_FACTOR: size_factor},
-        layers={effect_slot: _study_effects(levels, posteriors, counts)},
+        layers={effect_slot: study_effects(levels, posteriors, counts)},
     )
-    return source.store(result, copy=copy)
+    duplicate = source.store(result, copy=copy)
+    reference.withdraw_outdated(source if duplicate is None else Source(duplicate, modality), key_added)
+    return duplicate
 
 
 def _checked_hyperparameters(values: Mapping[str, float] | None, study_correlation: float | None) -> dict[str, float]:
@@ -175,8 +181,10 @@ def _checked_hyperparameters(values: Mapping[str, float] | None, study_correlati
     for name, value in given.items():
         if name not in Hyperparameters._fields:
             raise unknown_name("hyperparameter", name, Hyperparameters._fields)
-        if not math.isfinite(value) or (name in _POSITIVE and value <= 0):
-            raise ValueError(f"`{name}` must be a finite{', positive' * (name in _POSITIVE)} number, not {value}.")
+        if not math.isfinite(value):
+            raise ValueError(f"`{name}` must be a finite number, not {value}.")
+        if value < _LOWEST.get(name, value):
+            raise ValueError(f"`{name}` must be at least {_LOWEST[name]}, not {value}.")
     if not 0 <= given.get("study_correlation", 0) < 1:
         raise ValueError(f"`study_correlation` must be at least 0 and below 1, not {given['study_correlation']}.")
     return given
@@ -195,47 +203,3 @@ def _warn_if_unconverged(posterior: Posterior, genes: pd.Index, method: str) -> 
     if (~posterior.converged).mean() > (_TOLERABLE_UNCONVERGED if method == "ep" else 0):
         unsettled = genes[~posterior.converged]
         warn(f"The fit did not converge for {len(unsettled):,} of {len(genes):,} genes: {listing(unsettled)}.")
-
-
-def _tables(levels: list[Level], posteriors: list[Posterior]) -> dict[str, Any]:
-    """Join the levels, leaves first. A node or a pair that stands in several levels takes the finest."""
-    nodes = pd.Index(dict.fromkeys(node for level in reversed(levels) for node in level.nodes))
-    n_genes = len(posteriors[0].mean)
-    parts: dict[str, Floats] = {}
-    for level, posterior in zip(levels, posteriors, strict=True):
-        positions = nodes.get_indexer(level.nodes)
-        for part, values in _parts(posterior).items():
-            parts.setdefault(part, np.empty((n_genes, len(nodes))))[:, positions] = values
-        if posterior.correlation.size:
-            later, earlier = np.tril_indices(len(positions), -1)
-            n_pairs = len(nodes) * (len(nodes) - 1) // 2
-            pairs = parts.setdefault(reference.CORRELATION, np.zeros((n_genes, n_pairs), dtype=np.float32))
-            pairs[:, reference.pair_position(positions[later], positions[earlier])] = posterior.correlation
-    return {
-        part: values if part == reference.CORRELATION else pd.DataFrame(values, columns=nodes)
-        for part, values in parts.items()
-    }
-
-
-def _parts(posterior: Posterior) -> dict[str, Floats]:
-    parts = {
-        reference.MEAN: posterior.mean,
-        reference.SD: posterior.sd,
-        reference.STUDY_SD: posterior.study_sd,
-        reference.OVERDISPERSION: posterior.overdispersion,
-        **dict(zip(reference.QUANTILES, np.moveaxis(posterior.quantiles, -1, 0), strict=True)),
-        reference.STUDY_SHARE: posterior.study_share,
-        reference.STUDY_LOG_BAYES_FACTOR: posterior.study_log_bayes_factor,
-    }
-    diagnostics = np.moveaxis(posterior.sampler_diagnostics, -1, 0)
-    return parts | dict(zip((reference.R_HAT, reference.ESS, reference.DIVERGENT), diagnostics, strict=False))
-
-
-def _study_effects(levels: list[Level], posteriors: list[Posterior], counts: Floats) -> Floats:
-    """Give each sample the effect on its own unit, in the finest level that holds it."""
-    effects = np.full(counts.shape, np.nan, dtype=np.float32)
-    for level, posterior in zip(levels, posteriors, strict=True):
-        by_unit = np.ascontiguousarray(posterior.study_effect.T)
-        for sample, unit in zip(level.design.samples, level.design.sample_unit, strict=True):
-            effects[sample] = by_unit[unit]
-    return effects

@@ -32,8 +32,9 @@ def rank_markers(
     """Rank genes by how surely they are higher in one cell type than in every other.
 
     The second-fold-change is a gene's abundance in a type over that in its highest rival. The plain ratio favours
-    barely expressed genes, so the score is a lower bound from the joint posterior, in which the effects of shared
-    studies cancel, on the ratio to the rival plus a background. A gene that a rival never measured is NaN and ranks last.
+    barely expressed genes. The score is therefore a lower bound on the ratio to the rival plus a background, from
+    the joint posterior, in which the effects of shared studies cancel. A gene that a rival never measured is NaN
+    and ranks last.
 
     Parameters
     ----------

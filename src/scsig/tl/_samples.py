@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from .._arrays import Floats
 from .._core import keys
@@ -12,6 +13,7 @@ from .._core.messages import listing, warn
 from .._core.scale import ValueRange, require_counts
 from .._core.source import Source
 from .._multilevel.design import Design, group_samples
+from ..pp._absent_genes import find_unmeasured
 from ..pp._size_factors import compute_size_factors
 
 
@@ -70,6 +72,23 @@ def read_counts(source: Source, layer: str | None) -> Floats:
     """Return dense counts, NaN where unmeasured."""
     counts = source.dense(layer)
     require_counts(ValueRange.of(counts), source, layer)
+    return counts
+
+
+def blank_filled_zeros(counts: Floats, source: Source, layer: str | None, labels: Labels) -> Floats:
+    """Put NaN where a sparse outer join seems to have filled in zeros, which would make false markers."""
+    labelled = (labels.node.notna() & labels.study.notna()).to_numpy()
+    study, names = pd.factorize(labels.study[labelled])
+    if not sparse.issparse(source.matrix(layer)) or len(names) < 2 or keys.MEASURED in source.adata.varm:
+        return counts
+    unmeasured = find_unmeasured(counts[labelled], study, pd.factorize(labels.node[labelled])[0])
+    if unmeasured.any():
+        warn(
+            f"In {listing(names[unmeasured.any(axis=1)])}, {unmeasured.any(axis=0).sum():,} genes have no count "
+            "although other studies say they should, and are taken as not measured. `scsig.pp.concat_studies` "
+            "records what was measured; a dense matrix keeps its zeros."
+        )
+        counts[labelled] = np.where(unmeasured[study], np.nan, counts[labelled])  # A dense copy, and ours.
     return counts
 
 
