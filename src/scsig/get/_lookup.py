@@ -20,12 +20,17 @@ _LEVEL, _BACKGROUND = 0.975, 1.0
 
 
 def types_marked_by(
-    adata: Data, genes: str | Iterable[str], *, key: str = keys.MULTILEVEL, modality: str | None = None
+    adata: Data,
+    genes: str | Iterable[str],
+    *,
+    level: float = 0.9,
+    key: str = keys.MULTILEVEL,
+    modality: str | None = None,
 ) -> pd.DataFrame:
     """Return the cell types that a gene marks. It may mark several, as CD3D does all T cells.
 
     The types are sorted by the gene's abundance and cut where the drop is surest. Those above the cut are marked, if
-    each is higher than each below it with probability 0.975.
+    each is higher than each below it with probability ``level``.
 
     Parameters
     ----------
@@ -33,6 +38,8 @@ def types_marked_by(
         A fitted reference.
     genes
         One gene or several.
+    level
+        The posterior probability with which a ratio exceeds its bound.
     key
         The fit to read.
     modality
@@ -52,9 +59,11 @@ def types_marked_by(
     >>> list(scsig.get.types_marked_by(samples, gene)["cell_type"])
     ['B']
     """
+    if not 0.5 <= level < 1:
+        raise ValueError(f"`level` must be at least 0.5 and below 1, not {level}.")
     reference = _of_genes(load_reference(Source(adata, modality), key), genes)
     types = range(len(reference.cell_types))
-    pairs = np.array([[_compare(reference, own, rival) for rival in types] for own in types])
+    pairs = np.array([[_compare(reference, own, rival, level) for rival in types] for own in types])
     rows = []
     for gene, mean, (ratio, bound, score) in zip(
         reference.genes, reference.mean, pairs.transpose(3, 2, 0, 1), strict=True
@@ -80,7 +89,7 @@ def contrast(
     first, second
         Cell types, or inner nodes of the hierarchy.
     n
-        The most genes in each direction. ``None`` gives all that are higher with probability 0.975.
+        The most genes in each direction. ``None`` gives all.
     key
         The fit to read.
     modality
@@ -89,7 +98,8 @@ def contrast(
     Returns
     -------
     A row per gene, best first within each direction, with ``cell_type`` (the one that it is higher in), ``gene``,
-    ``log2_fold_change``, its ``lower_bound``, and the ``score`` of :func:`scsig.tl.rank_markers`.
+    ``log2_fold_change``, its ``lower_bound`` (above 0 for a sure difference), and the ``score`` of
+    :func:`scsig.tl.rank_markers`.
 
     Examples
     --------
@@ -106,10 +116,10 @@ def contrast(
         raise ValueError(f"{first!r} and {second!r} cannot be contrasted: one is, or contains, the other.")
     tables = []
     for own, cell_type in enumerate(reference.cell_types):
-        ratio, bound, score = _compare(reference, own, 1 - own)
+        ratio, bound, score = _compare(reference, own, 1 - own, _LEVEL)
         columns = {"gene": reference.genes, "log2_fold_change": ratio, "lower_bound": bound, "score": score}
         order = best_first(pd.DataFrame(score, reference.genes))[:, 0]
-        tables.append(pd.DataFrame({"cell_type": cell_type} | columns).iloc[order[bound[order] > 0][: n and int(n)]])
+        tables.append(pd.DataFrame({"cell_type": cell_type} | columns).iloc[order[ratio[order] > 0][: n and int(n)]])
     return pd.concat(tables, ignore_index=True)
 
 
@@ -169,11 +179,11 @@ def require_number_of_genes(n: int) -> None:
         raise ValueError(f"`n` must be a whole number of at least 1, not {n!r}.")
 
 
-def _compare(reference: Reference, own: int, rival: int) -> tuple[Floats, Floats, Floats]:
+def _compare(reference: Reference, own: int, rival: int, level: float) -> tuple[Floats, Floats, Floats]:
     """Return each gene's log2 ratio between two types, its lower bound, and its score."""
     mean = reference.mean
-    bound = lower_bound(mean, reference.contrast_sd, own, [rival], _LEVEL)
-    score = above_background(bound, mean[:, own], reference.sd[:, own], _LEVEL, _BACKGROUND)
+    bound = lower_bound(mean, reference.contrast_sd, own, [rival], level)
+    score = above_background(bound, mean[:, own], reference.sd[:, own], level, _BACKGROUND)
     return (mean[:, own] - mean[:, rival]) / np.log(2), bound, score
 
 
