@@ -18,6 +18,8 @@ Palette: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
 
 MISSING = "#d3d3d3"
 _GOLDEN_TURN = 0.381966  # Of the colour wheel: no two multiples of it come close soon.
+# Saturation and brightness. With five, colours that come close in hue differ in shade.
+_SHADES = np.array([(0.85, 0.85), (0.35, 0.92), (0.9, 0.5), (0.62, 0.95), (0.45, 0.65)])
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,10 @@ def colours_of(labels: Collection[str], palette: Palette) -> dict[str, str]:
 def _defaults(n_colours: int) -> Iterable[Any]:
     if n_colours <= len(usual := mpl.rcParams["axes.prop_cycle"].by_key().get("color", ())):
         return usual
+    # Strong shades before pale ones, and without the grey that would pass for "missing".
+    pairs, fours = mpl.color_sequences["tab20"], mpl.color_sequences["tab20b"]
+    if n_colours <= len(more := [*pairs[::2], *pairs[1:15:2], *pairs[17::2], *fours[::4], *fours[2::4]]):
+        return more
     steps = np.arange(n_colours)
-    saturation, brightness = np.array([(0.8, 0.85), (0.4, 0.95), (0.85, 0.55)])[steps % 3].T
+    saturation, brightness = _SHADES[steps % len(_SHADES)].T
     return hsv_to_rgb(np.column_stack([(0.58 + steps * _GOLDEN_TURN) % 1, saturation, brightness]))
