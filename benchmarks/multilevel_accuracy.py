@@ -150,22 +150,22 @@ if __name__ == "__main__":
     write_page(
         "Accuracy of the multilevel fit",
         "## Known truth",
-        "`datasets.catalogue` with 80 samples and 1,000 genes, averaged over three seeds. The true correlation r is 0.7. "
-        "The simulator departs from the model: its types share each gene's study SD and most of its abundance.",
+        "`datasets.catalogue` with 80 samples and 1,000 genes, averaged over three seeds. The true correlation r is "
+        "0.7. The simulator departs from the model: its types share each gene's study SD and most of its abundance.",
         table(pd.DataFrame({name: simulation(**design) for name, design in designs.items()}).T),
         "## Left-out studies",
-        f"The 51 studies of `hbcc_subset` are left out in {N_FOLDS} folds, on every sixth gene. The target is log(1 + mean "
-        "scaled count) of each type in a left-out study, for genes with a median above 10. Most of the error is the "
-        "left-out study's own effect, which no method can predict.",
+        f"The 51 studies of `hbcc_subset` are left out in {N_FOLDS} folds, on every sixth gene. The target is log(1 "
+        "+ mean scaled count) of each type in a left-out study, for genes with a median above 10. Most of the error "
+        "is the left-out study's own effect, which no method can predict.",
         table(left_out_studies(hbcc[:, ::6].copy())),
         "## Markers in a study that did not choose them",
-        "Mean second-fold-change, in log2 of 1 + mean scaled count, that each type's top markers keep in a left-out study "
-        "of `blood_studies`, on every second gene that its three multi-type studies share. These data also guided "
-        "the defaults `level` and `background` of `rank_markers`.",
+        "Mean second-fold-change, in log2 of 1 + mean scaled count, that each type's top markers keep in a left-out "
+        "study of `blood_studies`, on every second gene that its three multi-type studies share. These data also "
+        "guided the defaults `level` and `background` of `rank_markers`.",
         table(markers, digits=2),
         "## Correlated study effects in an unbalanced design",
-        "Three studies of `blood_studies` have B cells, monocytes, neutrophils and T cells. Five of those twelve pairs of "
-        "study and type are dropped. The target is each difference between two types in the complete design, for genes "
-        "with a median above 10.",
+        "Three studies of `blood_studies` have B cells, monocytes, neutrophils and T cells. Five of those twelve "
+        "pairs of study and type are dropped. The target is each difference between two types in the complete "
+        "design, for genes with a median above 10.",
         table(unbalanced_design(blood)),
     )

@@ -41,7 +41,11 @@ class Likelihood(NamedTuple):
 def tabulate(counts: Floats, design: Design, prior: Hyperparameters) -> Likelihood:
     """Tabulate the likelihood of genes × sorted samples. NaN is left out."""
     shape = (len(counts), design.n_units)
-    parts = [*np.zeros((4, *shape, N_NODES), np.float32), *np.zeros((3, *shape)), np.zeros(shape, np.int64)]
+    parts: list[np.ndarray] = [
+        *np.zeros((4, *shape, N_NODES), np.float32),
+        *np.zeros((3, *shape)),
+        np.zeros(shape, np.int64),
+    ]
     table = Likelihood(*parts)
     _tabulate(counts, design.size_factor, design.unit_start, prior, empty_grid(), table)
     return table
@@ -88,7 +92,7 @@ def _tabulate(
 def _log_joint(
     y: Floats,
     size: Floats,
-    n: int,
+    n: np.int64,
     prior_sd: float,
     grid: Floats,
     level: Floats,

@@ -36,7 +36,7 @@ def refocus(mean: float, variance: float, centre: float, step: float, step_in_sd
 
 
 @kernel
-def locate(y: Floats, size: Floats, n: int, prior: Hyperparameters, grid: Floats) -> tuple[float, float]:
+def locate(y: Floats, size: Floats, n: np.int64, prior: Hyperparameters, grid: Floats) -> tuple[float, float]:
     """Return the rough centre and SD of η from the first ``n`` samples, and lay ``grid`` over the posterior of φ."""
     n_points = grid.shape[1]
     total, depth = 0.0, 0.0

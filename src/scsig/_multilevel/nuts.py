@@ -18,7 +18,7 @@ from .posterior import Posterior, mixture_quantiles, sample_variance, with_typic
 from .priors import Hyperparameters
 from .stan_program import compiled_model
 
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     "chains": 4,
     "iter_warmup": 300,
     "iter_sampling": 500,
@@ -42,15 +42,14 @@ def sample_genes(
         )
         # One seed for all genes: a gene's draws do not depend on which others are sampled.
         seed = int(np.random.default_rng(rng).integers(2**31))
-        options = _OPTIONS | {"seed": seed, "parallel_chains": thread_count()} | dict(options)
+        settings: dict[str, Any] = _OPTIONS | {"seed": seed, "parallel_chains": thread_count()} | dict(options)
         with progress(n_genes, "Sampling genes") as bar:
             for gene, gene_counts in enumerate(design.arrange(counts)):
                 if not np.isnan(gene_counts).all():
                     data, units = _stan_data(gene_counts, design, prior)
                     with tempfile.TemporaryDirectory() as folder:
-                        _summarise(
-                            model.sample(data, **{"output_dir": folder} | options), units, design, posterior, gene
-                        )
+                        fit = model.sample(data, output_dir=folder, **settings)
+                        _summarise(fit, units, design, posterior, gene)
                 bar.update()
     if design.n_studies == 1:
         alone = with_typical_study(posterior.mean, posterior.sd**2, posterior.overdispersion, prior)

@@ -12,6 +12,7 @@ import math
 import numpy as np
 
 from .._arrays import Floats
+from .._linalg import invert
 from .._parallel import kernel
 from .design import Design
 from .propagation import Beliefs
@@ -67,7 +68,7 @@ def share_study_effects(
             other = design.units_by_study[member]
             b = design.unit_type[other]
             covariance[a, b] -= link * loading[b] * unit_precision[other]
-    _invert(covariance)
+    invert(covariance)
     mean = np.zeros(n_types)
     for a in range(n_types):
         for b in range(n_types):
@@ -111,23 +112,3 @@ def share_study_effects(
         covariance[a, a] = max(covariance[a, a] - 1 / type_precision[a], 0.0)
         for b in range(n_types):
             covariance[a, b] *= correlation / (loading[a] * loading[b])
-
-
-@kernel
-def _invert(matrix: Floats) -> None:
-    """Invert a positive definite matrix in place by Gauss-Jordan steps. At this size LAPACK's call costs more."""
-    size = len(matrix)
-    row = np.empty(size)
-    for k in range(size):
-        pivot = 1 / matrix[k, k]
-        matrix[k, k] = 1.0
-        for j in range(size):
-            row[j] = matrix[k, j] * pivot
-        for i in range(size):
-            factor = matrix[i, k]
-            matrix[i, k] = 0.0
-            if factor != 0:
-                for j in range(size):
-                    matrix[i, j] -= factor * row[j]
-        for j in range(size):
-            matrix[k, j] = row[j]

@@ -51,7 +51,9 @@ def pass_through(precision: Any, shift: Any, offset: Any, noise: Any) -> tuple[A
 
 
 @kernel
-def match_moments(table: Likelihood, sites: Sites, node_weight: Floats, gene: int, unit: int, n_points: int) -> None:
+def match_moments(
+    table: Likelihood, sites: Sites, node_weight: Floats, gene: int, unit: int, n_points: np.int64
+) -> None:
     """Set a unit's first ``n_points`` sites so that each acts on its cavity as the likelihood does.
 
     ``node_weight``, units × points × nodes, gets the unnormalised posterior of η.

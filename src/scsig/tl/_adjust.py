@@ -115,8 +115,12 @@ def _draw(reference: Reference, node: pd.Series, interval: float, rng: Seed) -> 
         random = np.random.default_rng([seed, block.start])
         for column, samples in enumerate(rows):
             genes = all_genes[block][~np.isnan(reference.mean[all_genes[block], column])]
-            moments = (part[genes, column] for part in (reference.mean, sd, reference.overdispersion))
-            adjusted[np.ix_(samples, genes)] = draw_central(*moments, len(samples), interval, random)
+            mean, spread, overdispersion = (
+                part[genes, column] for part in (reference.mean, sd, reference.overdispersion)
+            )
+            adjusted[np.ix_(samples, genes)] = draw_central(
+                mean, spread, overdispersion, len(samples), interval, random
+            )
 
     map_blocks(draw_block, len(all_genes), _GENES_PER_BLOCK, description="Drawing samples")
     return adjusted

@@ -77,7 +77,8 @@ def fit_multilevel(
     client
         A :class:`distributed.Client` to fit the blocks of genes on, instead of this process's threads.
     nuts_options
-        Keywords for :meth:`cmdstanpy.CmdStanModel.sample`. The default is 4 chains of 300 + 500 iterations.
+        Keywords for :meth:`cmdstanpy.CmdStanModel.sample`, but for ``output_dir``. The default is 4 chains of
+        300 + 500 iterations.
     rng
         Seeds NUTS. Expectation propagation draws nothing.
     key_added
