@@ -18,6 +18,14 @@ NAMES = {"marginal": "Marginal", "variational": "Variational", "svr": "ν-SVR", 
 ALL_SIMULATIONS = [(5, 10, 20, 50, 100), (100, 200, 500, 1000), (2, 3, 5, 10, 20), (0.1, 0.2, 0.5, 0.75, 1, 1.25, 1.5)]
 SOME_SIMULATIONS = [(20,), (200,), (3, 5, 10, 20), (0.1, 0.5, 1, 1.5)]
 LINEAGES = {"CD4": "T", "CD8": "T", "Mono": "Myeloid", "DC": "Myeloid"}
+PUBLISHED_GROUPS = {
+    "B": ["NaiveB", "MemoryB", "Plasmablast"],
+    "CD4": ["NaiveCD4T", "EMCD4T", "CMCD4T", "TRegs"],
+    "CD8": ["NaiveCD8T", "MemoryCD8T", "NKT"],
+    "Mono": ["CMonocytes", "NMonocyte"],
+    "NK": ["NKcells"],
+    "DC": ["mDC", "pDC"],
+}
 PURIFICATION = ["r_group", "r_across_genes", "log_rmse", "r_across_samples"]
 MARKERS_PER_TYPE = 60
 
@@ -203,10 +211,23 @@ def single_cell_mixtures(everything):
     return Section(text, claims)
 
 
+def with_published_signature(bulk):
+    """Deconvolve into the paper's own 15 types, and sum those into the measured ones."""
+    log_mean, log_sd = (
+        pd.read_csv(DATA / f"files/BLADE_PBMC_signature_{part}_level4.csv", index_col=0) for part in ("mean", "sd")
+    )
+    reference = scsig.pp.reference_from_moments(log_mean, log_sd)
+    found = deconvolve(bulk, reference, np.expm1(log_mean).dropna(), purify=False, layer="tpm")
+    return {
+        method: pd.DataFrame({group: fractions[labels].sum(axis=1) for group, labels in PUBLISHED_GROUPS.items()})
+        for method, fractions in found.items()
+    }
+
+
 def real_bulk(everything):
     bulk = real("bulk/finotello")
     truth = pd.read_csv(DATA / "bulk/finotello_truth.csv", index_col=0)
-    estimates = {}
+    estimates = {"published": with_published_signature(bulk)}
     for name, entry in references().items():
         cells = relabelled(real(f"cells/{name}"), entry["groups"])
         estimates[name] = deconvolve(bulk, *reference_of(cells, entry.get("sample_key")), purify=False, layer="tpm")
@@ -235,8 +256,9 @@ def real_bulk(everything):
     text = [
         "## BLADE, Figure 6: real bulk samples",
         "The paper's nine PBMC samples (Finotello 2019, GSE107572, as TPM) against flow cytometry of six types, scaled "
-        "to sum to 1. The references are three single-cell data sets (10x Genomics, Hao 2021, Kang 2018), grouped into "
-        "those types by model-labelled rules. None has the samples' neutrophils.",
+        "to sum to 1. The references are the paper's published signature of 15 types and three single-cell data "
+        "sets (10x Genomics, Hao 2021, Kang 2018), grouped into the six types "
+        "by model-labelled rules. None has the samples' neutrophils.",
         figure(fig, "blade_6", "Estimated fractions against flow cytometry, by method and reference"),
         table(wide(scores)),
     ]

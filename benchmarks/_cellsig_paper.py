@@ -98,6 +98,9 @@ def plot(scores, markers):
             row[-1].plot(*markers.query(chosen)[["size", "left_out"]].to_numpy().T, f"{dashes}k", marker=".")
         for axis, title in zip(row, [*MEASURES.values(), "Second-fold-change, left out"], strict=True):
             axis.set(xscale="log", xlabel="Signature genes", ylabel=title, title=name)
+            sizes = markers.query("catalogue == @name")["size"].unique()
+            axis.set_xticks(sizes, sizes)
+            axis.minorticks_off()
     return figure(fig, "cellsig_5", "Error and marker specificity against signature size, raw and adjusted")
 
 

@@ -45,7 +45,7 @@ def section(everything):
     for axis, (key, scores) in zip(row, likelihoods.items(), strict=False):
         axis.boxplot(scores.sub(scores["negative_binomial"], axis=0)[["normal", "lognormal"]], showfliers=False)
         axis.axhline(0, color="grey", linewidth=0.5)
-        axis.set(title=key, xticklabels=["Normal", "Log-normal"], ylabel="Log likelihood per cell, less the NB's")
+        axis.set(title=key, xticklabels=["Normal", "Log-normal"], ylabel="Log likelihood − NB's")
     for axis, (part, title) in zip(row[2:], {"log_likelihood": "Log likelihood", "rmse": "RMSE"}.items(), strict=True):
         axis.plot(fits[part, "negative_binomial"], fits[part, "lognormal"], ".")
         axis.plot(*[fits[part, "lognormal"].agg(["min", "max"])] * 2, color="grey", linewidth=0.5)
@@ -76,8 +76,8 @@ def section(everything):
         "its probability of rounding to the count compares like with like.",
         figure(fig, "blade_2", "Likelihoods of three distributions, and of two convolutions"),
         table(summary.rename_axis(["Scoring", "Family"]).reset_index(), index=False),
-        f"The convolutions are fitted to {len(fits)} random genes above 5 CPM in 84 mixtures of six sorted types (Hoek 2015), in "
-        "place of the paper's tumours with estimated fractions.",
+        f"The convolutions are fitted to {len(fits)} random genes above 5 CPM in 84 mixtures of six sorted "
+        "types (Hoek 2015), in place of the paper's tumours with estimated fractions.",
         table(medians.set_axis(["Median log likelihood", "Median RMSE"], axis=1), digits=2),
     ]
     return Section(text, claims)

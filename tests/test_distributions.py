@@ -48,7 +48,7 @@ def test_likelihoods_match_a_general_optimiser(cells, gene):
             edges = [values - 0.5, values + 0.5]
             # Each difference loses its precision in one tail.
             from_below, from_above = np.diff(family(a, b).cdf(edges), axis=0), -np.diff(family(a, b).sf(edges), axis=0)
-            return np.log(np.maximum(from_below, from_above)[0] + 1e-300)
+            return np.log(np.where(values < family(a, b).median(), from_below, from_above)[0] + 1e-300)
 
         return log_mass
 

@@ -15,7 +15,6 @@ from .._core.scale import ValueRange, require_counts
 from .._core.source import Data, Source
 from .._deconvolution.distributions import Histograms, fit_lognormal, fit_negative_binomial, fit_normal
 from .._parallel import blocks, map_blocks
-from ..pp._measured import read_measured
 from ..pp._pieces import pieces_of
 
 _PAIRS_IN_A_BLOCK = 2_000
@@ -134,7 +133,7 @@ def _frequencies(source: Source, layer: str | None, types: Ints, n_types: int) -
 def _cells_that_measured(source: Source, types: Ints, n_types: int) -> Floats:
     """Return genes × types numbers of cells, without those of studies that lack the gene."""
     cells = np.tile(np.bincount(types[types >= 0]).astype(float), (source.adata.n_vars, 1))
-    if (record := read_measured(source)) is not None:
+    if (record := source.measured_genes()) is not None:
         measured, studies = record
         known = (types >= 0) & (studies.codes >= 0)
         crossed = sparse.csr_array(
