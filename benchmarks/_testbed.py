@@ -36,8 +36,8 @@ class Case:
     groups: dict | None = None
     kind: str = "rna"
 
-    def grouped(self, estimate):
-        """Estimate and truth over the groups that both have, each summing to one."""
+    def grouped(self, estimate, *, totals=False):
+        """Estimate and truth over the groups that both have, each summing to one; or the estimate's plain totals."""
         groups = self.groups or {label: label for label in estimate}
         truth = self.truth
         if "T" in truth or "T" in groups.values():
@@ -46,6 +46,8 @@ class Case:
             truth = truth.T.groupby(lambda group: merged.get(group, group)).sum().T
         estimate = estimate.T.groupby(groups).sum().T
         shared = [group for group in truth if group in estimate]
+        if totals:
+            return estimate[shared]
         return [part.div(part.sum(axis=1), axis=0) for part in (estimate.loc[truth.index, shared], truth[shared])]
 
     def score(self, estimate):

@@ -38,7 +38,7 @@ def real(data_dir):
 def mudata(unavailable):
     try:
         import mudata
-    except ImportError as error:
+    except (ImportError, TypeError) as error:
         unavailable("mudata", f"mudata does not import beside this anndata: {error}")
     return mudata
 

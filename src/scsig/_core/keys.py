@@ -18,6 +18,8 @@ DISTRIBUTIONS = "distributions"
 CONVOLUTION = "convolution"
 SIZE_FACTORS = "size_factors"
 GENE_REPORT = "harmonize_genes"
+CONCAT_STUDIES = "concat_studies"
+REDUNDANT_SAMPLES = "redundant_samples"
 
 # Slots with names of their own.
 CELL_TYPE = "cell_type"  # obs
@@ -26,6 +28,7 @@ N_CELLS = "n_cells"  # obs
 TMM_FACTOR = "tmm_factor"  # obs
 SIZE_FACTOR = "size_factor"  # obs
 MEASURED = "measured"  # varm, genes × studies
+MEASURED_AS = "measured_as"  # obs: a row's column in that table. Unlike its study, nobody has cause to rename it.
 STUDY_EFFECT = "study_effect"  # layers
 SECOND_FOLD_CHANGE = "second_fold_change"  # varm
 

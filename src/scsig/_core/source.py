@@ -82,11 +82,33 @@ class Source:
                 f"Holding {self.adata.n_obs:,} observations × {self.adata.n_vars:,} genes densely",
                 "Aggregate cells with `scsig.pp.pseudobulk` first, or work on a subset.",
             )
-        values = to_dense(matrix).astype(precision, copy=False)
-        if keys.MEASURED in self.adata.varm and self.has_column(keys.STUDY):
-            measured = storage.read_table(self.adata, "varm", keys.MEASURED).T
-            values = np.where(measured.reindex(self.column(keys.STUDY).astype(str), fill_value=True), values, np.nan)
+        values: Floats = to_dense(matrix).astype(precision, copy=False)
+        if (record := self.measured_genes()) is not None:
+            measured, studies = record
+            values = np.where(measured.to_numpy().T[studies.codes] | studies.isna()[:, None], values, np.nan)
         return values
+
+    def measured_genes(self) -> tuple[pd.DataFrame, pd.Categorical] | None:
+        """Return the genes × studies record of what was measured and each row's study in it, if there is one."""
+        if keys.MEASURED not in self.adata.varm:
+            return None
+        table = keys.unescape_columns(in_memory(self.adata.varm[keys.MEASURED])).set_axis(self.adata.var_names)
+        key = keys.MEASURED_AS if self.has_column(keys.MEASURED_AS) else keys.STUDY
+        way_out = (
+            "Join the studies again with `scsig.pp.concat_studies`, or delete that table if every gene was measured."
+        )
+        if not self.has_column(key):
+            raise ValueError(f"varm[{keys.MEASURED!r}] lists genes by study, but obs[{key!r}] is gone. {way_out}")
+        studies = as_labels(self.column(key)).remove_unused_categories().rename_categories(str)
+        table = table.reindex(columns=studies.categories)
+        if len(unknown := table.columns[table.isna().any()]):
+            raise ValueError(
+                f"varm[{keys.MEASURED!r}] does not say which genes {listing(unknown)} measured: the studies were renamed "
+                f"or joined with others since. {way_out}"
+            )
+        if key == keys.MEASURED_AS and studies.isna().any():
+            raise ValueError(f"varm[{keys.MEASURED!r}] does not cover rows that lack obs[{key!r}]. {way_out}")
+        return table.astype(bool), studies
 
     def store(self, result: storage.Result, *, copy: bool) -> Data | None:
         """Write ``result`` in place and return ``None``, or write it to a copy and return that."""
@@ -97,6 +119,20 @@ class Source:
         duplicate = self.data.to_memory(copy=True) if backed else self.data.copy()
         storage.write(Source(duplicate, self.modality).adata, result)
         return duplicate
+
+
+def as_labels(column: pd.Series) -> pd.Categorical:
+    """Return a column as categories that can be saved. Blank text is a missing label."""
+    labels = pd.Categorical(column)
+    if labels.categories.inferred_type.startswith("mixed"):
+        labels = pd.Categorical(column.astype(str).where(column.notna()))
+    blank = labels.categories[labels.categories.astype(str).str.strip() == ""]
+    return labels.remove_categories(blank) if len(blank) else labels
+
+
+def in_memory(table: Any) -> pd.DataFrame:
+    """Load a table of a lazily read AnnData; any other is returned as it is."""
+    return table if isinstance(table, pd.DataFrame) else table.to_memory()
 
 
 def to_dense(matrix: Any) -> np.ndarray:

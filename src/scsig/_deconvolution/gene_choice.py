@@ -10,11 +10,10 @@ from .._arrays import Bools, Floats, Ints
 from .inputs import Prior
 
 HALF_WEIGHT_RANK = 50
-FULL_WEIGHT_CONTRAST = 1.5
-CAUTION_IN_SDS = 1.0
+FULL_WEIGHT_CONTRAST = 1.5  # On the log scale.
 LEAD_PENALTY = 0.5
-BALANCE = 1.0
 LEAST_WEIGHT = 0.003
+NEGLIGIBLE = 0.01  # Relative to the largest weight.
 MOST_GENES = 2000
 
 
@@ -23,7 +22,7 @@ def marker_weights(prior: Prior, usable: Bools) -> Floats:
     n_genes, n_types = prior.log_mean.shape
     # A gene that a third type expresses more separates the pair less.
     behind = prior.log_mean.max(axis=1, keepdims=True) - prior.log_mean
-    assured = prior.log_mean - CAUTION_IN_SDS * np.sqrt(prior.cohort_variance) - LEAD_PENALTY * behind
+    assured = prior.log_mean - np.sqrt(prior.cohort_variance) - LEAD_PENALTY * behind
     assured[~usable] = -np.inf
     n_ranked = min(n_genes, 12 * HALF_WEIGHT_RANK)
     by_rank = 1 / (1 + (np.arange(n_ranked) / HALF_WEIGHT_RANK) ** 2)
@@ -37,15 +36,17 @@ def marker_weights(prior: Prior, usable: Bools) -> Floats:
                 own_weights[top], by_rank * np.clip(contrast[top] / FULL_WEIGHT_CONTRAST, 0, 1)
             )
     # Types with few markers get as much say as types with many.
-    weights *= (HALF_WEIGHT_RANK / (weights.sum(axis=1, keepdims=True) + 0.1 * HALF_WEIGHT_RANK)) ** BALANCE
+    weights *= HALF_WEIGHT_RANK / (weights.sum(axis=1, keepdims=True) + 0.1 * HALF_WEIGHT_RANK)
     return np.where(usable, np.maximum(weights.max(axis=0), LEAST_WEIGHT), 0)
 
 
-def heaviest(weights: Floats, most: int = MOST_GENES) -> Ints:
+def heaviest(weights: Floats) -> Ints:
     """Return the positions of the genes that carry most weight, in order of position."""
-    return np.sort(np.argsort(-weights, kind="stable")[: min(most, np.count_nonzero(weights))])
+    return np.sort(
+        np.argsort(-weights, kind="stable")[: min(MOST_GENES, np.sum(weights >= NEGLIGIBLE * weights.max()))]
+    )
 
 
 def relaxed(weights: Floats, severity: float) -> Floats:
     """Move weights towards one as the mismatch vanishes: without bias, the likelihood weighs genes best."""
-    return 1 / (1 + severity**2 * (1 / weights - 1))
+    return weights / (weights + severity**2 * (1 - weights) + 1e-12)

@@ -10,17 +10,15 @@ import numpy as np
 
 from .._arrays import Floats
 from .inputs import Cohort, Prior
-from .mixture import Mixture, covariance_of_log_amounts, fit_amounts, residuals, tail_weights
+from .mixture import Mixture, covariance_of_log_amounts, fit_amounts, residuals, tail_loss, tail_weights
 
 TAIL_FREEDOM = 4.0
-CONCENTRATION = 1.5
-LEAST_CONCENTRATION = 0.1
-EVEN_TYPES = 5
 TYPE_SHIFT_SHARE = 0.3  # Of the mismatch variance. One pooled sample cannot tell the two shifts apart.
-TYPICAL_MISMATCH = 0.5
-TREND_SD = 0.1
+TYPICAL_MISMATCH = 0.35  # The least that is seen between platforms.
+TREND_SD = 0.1  # Of its prior.
 EVIDENCE_FOR_MISMATCH = 4.0  # In nats.
-TYPE_SHIFT_GAIN = 1.0
+CONCENTRATION_RANGE = (0.1, 1.5)  # For a pure cohort, and for one with `EVEN_TYPES` types in equal parts.
+EVEN_TYPES = 5
 ROUNDS = 5
 
 
@@ -30,14 +28,10 @@ class Level:
 
     amounts: Floats  # components
     mismatch: float  # Variance of the log shift of one gene in one type, beyond what the reference expects.
+    severity: float  # All shift variance, from 0 (none) to 1 (as between platforms).
     trend: float  # Slope of the shared shift against log abundance.
     concentration: float  # Of the Dirichlet prior on the pooled shares.
     pivot: float  # The log abundance at which the trend is zero.
-
-    @property
-    def severity(self) -> float:
-        """The mismatch, from 0 (none) to 1 (as between platforms)."""
-        return min(1.0, self.mismatch / TYPICAL_MISMATCH)
 
     def expected_profiles(self, prior: Prior) -> Floats:
         """Return genes × components means, moved along the trend."""
@@ -55,16 +49,19 @@ class Departure:
     from_reference: Floats  # The variance that the reference's own uncertainty adds.
     from_sampling: Floats
 
-    def variance(self, mismatch: float) -> Floats:
+    def shift_variance(self, mismatch: Floats | float) -> Floats:
+        """Return the variance of the gene's log shift in the cohort."""
+        return mismatch * self.per_mismatch + self.from_reference
+
+    def variance(self, mismatch: Floats | float) -> Floats:
         """Return the variance of ``value``."""
-        return (mismatch * self.per_mismatch + self.from_reference) * self.signal**2 + self.from_sampling
+        return self.shift_variance(mismatch) * self.signal**2 + self.from_sampling
 
 
 def departure(cohort: Cohort, prior: Prior, level: Level) -> Departure:
     """Compare the pooled sample with the mixture at ``level``."""
     profiles = level.expected_profiles(prior)
-    spread = np.expm1(prior.sample_variance) / len(cohort.expression)
-    sampling = Mixture(profiles, spread, 1e-6)
+    sampling = Mixture(profiles, _pooled_spread(cohort, prior), noise=1e-6)
     fit = residuals(cohort.pooled(), sampling, level.amounts[None])
     shares = profiles * level.amounts / fit.expected.T
     return Departure(
@@ -82,13 +79,16 @@ def fit_level(cohort: Cohort, prior: Prior, weights: Floats, unexplained: float)
     n_types = prior.log_mean.shape[1] - 1
     abundance = _abundance(prior)
     pivot = float(np.average(abundance, weights=weights))
-    level = Level(np.append(np.full(n_types, 1 / n_types), unexplained), TYPICAL_MISMATCH, 0.0, 0.5, pivot)
+    even = np.append(np.full(n_types, 1 / n_types), unexplained)
+    level = Level(even, mismatch=TYPICAL_MISMATCH, severity=1.0, trend=0.0, concentration=0.5, pivot=pivot)
     pooled = cohort.pooled()
     for _ in range(ROUNDS):
         amounts, _ = fit_amounts(pooled, level_mixture(cohort, prior, weights, level), level.amounts[None])
         level = replace(level, amounts=amounts[0], concentration=_learn_concentration(amounts[0, :-1]))
         gap = departure(cohort, prior, level)
-        level = replace(level, mismatch=_learn_mismatch(gap, weights))
+        mismatch = _learn_mismatch(gap, weights)
+        severity = (mismatch + float(np.average(gap.from_reference, weights=weights))) / TYPICAL_MISMATCH
+        level = replace(level, mismatch=mismatch, severity=min(severity, 1.0))
         level = replace(level, trend=_learn_trend(gap, weights, abundance - pivot, level))
     amounts, _ = fit_amounts(pooled, level_mixture(cohort, prior, weights, level), level.amounts[None])
     return replace(level, amounts=amounts[0])
@@ -97,11 +97,13 @@ def fit_level(cohort: Cohort, prior: Prior, weights: Floats, unexplained: float)
 def level_mixture(cohort: Cohort, prior: Prior, weights: Floats, level: Level) -> Mixture:
     """Return the model of the pooled sample, in which the shifts are noise."""
     gap = departure(cohort, prior, level)
-    shifts = level.mismatch * gap.per_mismatch + gap.from_reference + 1e-6
+    shifts = gap.shift_variance(level.mismatch) + 1e-6
     # A shift is as likely up as down on the log scale, which raises the arithmetic mean.
     profiles = level.expected_profiles(prior) * np.exp(shifts * gap.signal**2 / 2)[:, None]
-    spread = np.expm1(prior.sample_variance) / len(cohort.expression)
-    return Mixture(profiles, spread, shifts, 1.0, weights, TAIL_FREEDOM, level.concentration)
+    spread = _pooled_spread(cohort, prior)
+    return Mixture(
+        profiles, spread, shifts, weight=weights, tail_freedom=TAIL_FREEDOM, concentration=level.concentration
+    )
 
 
 def level_covariance(cohort: Cohort, prior: Prior, weights: Floats, level: Level) -> Floats:
@@ -118,9 +120,16 @@ def shifts(cohort: Cohort, prior: Prior, level: Level) -> tuple[Floats, Floats]:
     value = np.log(flattened) + gap.from_sampling / 2
     pull = value * gap.signal**2 / gap.variance(level.mismatch)
     own_variance = prior.cohort_variance + TYPE_SHIFT_SHARE * level.mismatch
-    own = TYPE_SHIFT_GAIN * pull[:, None] * gap.shares * own_variance
-    total = pull * (level.mismatch * gap.per_mismatch + gap.from_reference)
+    own = pull[:, None] * gap.shares * own_variance
+    total = pull * gap.shift_variance(level.mismatch)
     return total - np.log(np.sum(gap.shares * np.exp(own), axis=1)), own
+
+
+def _pooled_spread(cohort: Cohort, prior: Prior) -> Floats:
+    """Return the log variance of a type's profile in the pooled sample."""
+    n_samples = len(cohort.expression)
+    # A type comes mostly from the samples that are rich in it, which about halves their number.
+    return np.log1p(np.expm1(prior.sample_variance) * (2 - 1 / n_samples) / n_samples)
 
 
 def _abundance(prior: Prior) -> Floats:
@@ -131,14 +140,14 @@ def _learn_concentration(amounts: Floats) -> float:
     """Pull an even composition towards even, and leave a nearly pure one alone."""
     shares = amounts / amounts.sum()
     evenness = (1 / np.sum(shares**2) - 1) / (min(len(shares), EVEN_TYPES) - 1)
-    return float(np.clip(CONCENTRATION * evenness**2, LEAST_CONCENTRATION, CONCENTRATION))
+    return float(np.clip(CONCENTRATION_RANGE[1] * evenness**2, *CONCENTRATION_RANGE))
 
 
 def _learn_mismatch(gap: Departure, weights: Floats) -> float:
     """Return the most likely mismatch, or none if the reference's own uncertainty explains the residuals."""
     candidates = np.append(0, np.geomspace(1e-4, 10, 60))
     variance = gap.variance(candidates[:, None])
-    loss = (np.log(variance) + (TAIL_FREEDOM + 1) * np.log1p(gap.value**2 / (TAIL_FREEDOM * variance))) @ weights / 2
+    loss = (np.log(variance) / 2 + tail_loss(gap.value, variance, TAIL_FREEDOM)) @ weights
     best = int(np.argmin(loss))
     if loss[0] - loss[best] < EVIDENCE_FOR_MISMATCH * weights.mean():
         return 0.0

@@ -14,11 +14,15 @@ _NEAR_ZERO = 0.1
 _LEAST_MEAN = 1e-3
 
 
-def without_pseudo_count(cohort: Cohort, prior: Prior, weights: Floats) -> Prior | None:
-    """Return the prior of ``x`` if ``prior`` turns out to describe ``1 + x``."""
+def without_pseudo_count(log_mean: Floats) -> Floats:
+    """Turn the log mean of ``1 + x`` into that of ``x``."""
+    return np.log(np.maximum(np.expm1(log_mean), _LEAST_MEAN))
+
+
+def has_pseudo_count(cohort: Cohort, prior: Prior, weights: Floats) -> bool:
+    """Tell whether ``prior`` describes ``1 + x``, where the bulk holds ``x``."""
     if not -1e-9 <= prior.log_median.min() < _NEAR_ZERO:
-        return None
-    subtracted = replace(prior, log_mean=np.log(np.maximum(np.expm1(prior.log_mean), _LEAST_MEAN)))
+        return False
     genes = gene_choice.heaviest(weights)
     markers = cohort.of_genes(genes)
 
@@ -27,4 +31,4 @@ def without_pseudo_count(cohort: Cohort, prior: Prior, weights: Floats) -> Prior
         gap = departure(markers, candidate, fit_level(markers, candidate, weights[genes], 0.0))
         return float(np.abs(gap.value) @ weights[genes])
 
-    return subtracted if misfit(subtracted) < misfit(prior) else None
+    return misfit(replace(prior, log_mean=without_pseudo_count(prior.log_mean))) < misfit(prior)

@@ -12,18 +12,18 @@ from .._parallel import map_blocks
 from .inputs import Cohort, Prior
 from .level import TYPE_SHIFT_SHARE, Level, shifts
 from .marginal import MarginalFit
-from .unexplained import with_unexplained
 from .mixture import Mixture, Residuals, residuals
+from .unexplained import with_unexplained
 from .variances import Variation, gene_scales
 
 DONOR_SHARE = 0.7  # Of the variance common to all types; the rest is technical.
-COHORT_GAIN = 0.75
-SLOPE_VARIANCE = 1.0
-DESIGN_EFFECT = 30.0
-COMPOSITION_DOUBT = 0.25
-LARGEST_MOVE = 4.0
-SHARED_BY_TYPES = 0.9
+LARGEST_MOVE = 4.0  # On the log scale.
 VALUES_IN_A_BLOCK = 100_000
+
+# Each of these holds between platforms, and fades with the mismatch.
+SHARED_BY_TYPES = 0.6  # Of a donor's effect.
+DESIGN_EFFECT = 30.0  # How many samples count as one in a gene's slope against the amounts.
+DOUBT = 0.25  # How much of a gene's fitted shares to disbelieve.
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ class Purified:
         samples: list[Floats] = [
             np.full((len(fitted), n_genes), np.nan, np.float32) for _ in range(n_types * per_sample)
         ]
-        return cls(*np.full((2, n_genes, n_types), np.nan), samples, np.flatnonzero(fitted))
+        cohort, movement = np.full((2, n_genes, n_types), np.nan)
+        return cls(cohort, movement, samples, np.flatnonzero(fitted))
 
     def put(self, columns: Ints, cell_type: int, prior: Floats, moved: Floats) -> None:
         """Store some genes of one type, from their log ``prior`` and each sample's log distance from it."""
@@ -56,41 +57,40 @@ def purify(fit: MarginalFit, cohort: Cohort, prior: Prior, columns: Ints, log_fa
     amounts = fit.amounts.copy()
     amounts[:, :-1] *= np.exp(log_factors)
     amounts *= fit.amounts.sum(axis=1, keepdims=True) / amounts.sum(axis=1, keepdims=True)
+    # Across studies the shared genes give a sample's depth better than its markers do.
+    amounts *= np.exp(fit.level.severity * (fit.total_gap - fit.total_gap.mean()))[:, None]
     level = replace(fit.level, amounts=amounts.mean(axis=0))
     # Markers belong to one type each, so they cannot show how much of a donor's effect the types share.
-    moved = SHARED_BY_TYPES * level.severity * fit.variation.type_factor
+    common = SHARED_BY_TYPES * level.severity * fit.variation.type_factor
     variation = Variation(
-        fit.variation.type_factor - moved, fit.variation.shared + moved * float(np.median(prior.sample_variance))
+        fit.variation.type_factor - common, fit.variation.shared + common * float(np.median(prior.sample_variance))
     )
 
     def work(genes: slice) -> None:
         some, own_prior = cohort.of_genes(genes), with_unexplained(prior.of_genes(genes))
         mixture, own_shift = _cohort_profiles(some, own_prior, variation, level, amounts)
         residual = residuals(some, mixture, amounts)
-        value = _donor_part(residual, mixture, level, amounts)
+        value = _donor_part(residual, level, amounts)
         pull = value * residual.signal / residual.variance * mixture.scale
-        variance = np.log1p(mixture.spread)
         donor_effect = DONOR_SHARE * mixture.noise * pull
-        pull /= residual.expected * (1 + residual.relative_spread)
+        pull /= residual.expected
         for index in range(amounts.shape[1] - 1):
-            own = amounts[:, [index]] * (mixture.mean[:, index] * variance[:, index]) * pull
-            moved = COHORT_GAIN * own_shift[:, index] + donor_effect + own
+            own = amounts[:, [index]] * (mixture.mean[:, index] * mixture.spread[:, index]) * pull
+            moved = (1 - DOUBT * level.severity) * own_shift[:, index] + donor_effect + own
             into.put(columns[genes], index, own_prior.log_median[:, index], moved)
 
     block_size = int(np.clip(VALUES_IN_A_BLOCK // len(amounts), 200, 2000))
     map_blocks(work, len(columns), block_size, description="Purifying")
 
 
-def _donor_part(fit: Residuals, mixture: Mixture, level: Level, amounts: Floats) -> Floats:
+def _donor_part(fit: Residuals, level: Level, amounts: Floats) -> Floats:
     """Return what sets each sample apart from the cohort, once its composition is allowed for."""
-    if not level.mismatch:
+    if not level.severity:
         return fit.value
     # Across studies the shares of a gene are uncertain, and so is the effect of composition: allow for most of it.
     composition = np.log(fit.expected / amounts.sum(axis=1, keepdims=True))
-    value = fit.value + COMPOSITION_DOUBT * level.severity * fit.signal * composition
-    precision = fit.measured / fit.variance
-    level_of_gene = np.sum(value * fit.signal * precision, axis=0) / (np.sum(fit.signal**2 * precision, axis=0) + 1e-12)
-    return fit.measured * np.clip(value - fit.signal * level_of_gene, -LARGEST_MOVE, LARGEST_MOVE)
+    value = fit.centred(fit.value + DOUBT * level.severity * fit.signal * composition)
+    return np.clip(value, -LARGEST_MOVE, LARGEST_MOVE)
 
 
 def _cohort_profiles(
@@ -99,7 +99,7 @@ def _cohort_profiles(
     """Learn each gene's shifts, from its level and from how it follows the amounts across samples."""
     n_samples, n_components = amounts.shape
     shared_shift, own_shift = shifts(cohort, prior, level)
-    own_variance = SLOPE_VARIANCE * (prior.cohort_variance + TYPE_SHIFT_SHARE * level.mismatch) + 1e-3
+    own_variance = prior.cohort_variance + TYPE_SHIFT_SHARE * level.mismatch + 1e-3
     prior_covariance = own_variance[:, :, None] * np.eye(n_components) + (1 - TYPE_SHIFT_SHARE) * level.mismatch
     expected = level.expected_profiles(prior)
     total = shared_shift[:, None] + own_shift

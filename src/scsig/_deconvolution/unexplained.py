@@ -4,26 +4,26 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import nnls
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 from .._arrays import Floats
 from .closure import TOTAL_SD, Totals
 from .inputs import Cohort, Prior
-from .level import Level, departure
-from .mixture import Mixture, residuals
+from .level import TAIL_FREEDOM, Level, departure
+from .mixture import Mixture, residuals, tail_loss
 
-LOG_VARIANCE = 1.0
-SURPRISE_SD = 2.0
-MARKER_BIAS_SD = 0.25
+MOST = 0.99  # The largest share.
+LOG_VARIANCE = 1.0  # Of its profile, until that is learnt.
+MARKER_BIAS_SD = 0.25  # How far a platform moves all markers against the shared genes, on the log scale.
+EVIDENCE = 2.0  # In nats.
+
 LEAST_SAMPLES = 4
 LEAST_FOREIGN_GENES = 4
-FOREIGN_SHARE = 0.01
-LEAST_PATTERN_SD = 0.25
-EVIDENCE = 2.0
-MOST = 0.99
-POOLED_GAIN = 1.0
-LEARNT_VARIANCE = 1.0
-LOGITS = np.linspace(-5, 5, 15)
+FOREIGN_SHARES = (0.01, 0.15)  # Of the expressed genes.
+LEAST_PATTERN_SD = 0.25  # Relative to its mean.
+
+LOGITS = np.linspace(-5, 5, 15)  # Of a gene's unexplained share.
+SURPRISE_SD = 2.0  # Of that logit, around what a cell without markers would give.
 
 
 def with_unexplained(prior: Prior) -> Prior:
@@ -37,7 +37,7 @@ def with_unexplained(prior: Prior) -> Prior:
 
 
 def foreign_patterns(cohort: Cohort, prior: Prior, level: Level, totals: Totals) -> list[Floats]:
-    """Return each sample's relative amount of the genes that no type explains, if they rise and fall together.
+    """Return patterns across samples in which genes that no type explains rise and fall together.
 
     Unlike a platform's bias, such genes vanish where the unexplained content does, which fixes its zero.
     """
@@ -46,16 +46,18 @@ def foreign_patterns(cohort: Cohort, prior: Prior, level: Level, totals: Totals)
     if len(cohort.expression) < LEAST_SAMPLES or len(expressed) < 4 * LEAST_FOREIGN_GENES:
         return []
     excess = pooled[expressed] / (level.expected_profiles(prior.of_genes(expressed)) @ level.amounts)
-    n_foreign = max(int(FOREIGN_SHARE * len(expressed)), 4 * LEAST_FOREIGN_GENES)
-    foreign = expressed[np.argsort(-excess, kind="stable")[:n_foreign]]
-    relative = cohort.expression[:, foreign] / np.exp(totals.log_total)[:, None]
-    relative /= relative.mean(axis=0)
-    deviations = np.log(relative + 0.2)
-    deviations -= deviations.mean(axis=0)
-    # Weighing by the root of a gene's SD keeps one wild gene from making the pattern.
-    loadings = np.linalg.svd(deviations / np.sqrt(deviations.std(axis=0) + 0.05), full_matrices=False)[2][0]
-    order, n_kept = np.argsort(loadings, kind="stable"), max(n_foreign // 6, LEAST_FOREIGN_GENES)
-    patterns = [np.median(relative[:, end], axis=1) for end in (order[:n_kept], order[-n_kept:])]
+    by_excess, patterns = expressed[np.argsort(-excess, kind="stable")], []
+    # A missing relative of the types has few genes of its own, and a tumour many.
+    for share in FOREIGN_SHARES:
+        foreign = by_excess[: max(int(share * len(expressed)), 4 * LEAST_FOREIGN_GENES)]
+        relative = cohort.expression[:, foreign] / np.exp(totals.log_total)[:, None]
+        relative /= relative.mean(axis=0)
+        deviations = np.log(relative + 0.2)
+        deviations -= deviations.mean(axis=0)
+        # Dividing by the root of a gene's SD keeps one wild gene from making the pattern.
+        loadings = np.linalg.svd(deviations / np.sqrt(deviations.std(axis=0) + 0.05), full_matrices=False)[2][0]
+        order, n_kept = np.argsort(loadings, kind="stable"), max(len(expressed) // 600, LEAST_FOREIGN_GENES)
+        patterns += [np.median(relative[:, end], axis=1) for end in (order[:n_kept], order[-n_kept:])]
     return [pattern for pattern in patterns if pattern.std() > LEAST_PATTERN_SD * pattern.mean()]
 
 
@@ -84,17 +86,20 @@ def patterned_shares(totals: Totals, amounts: Floats, pattern: Floats, level_cov
     return candidates[loss.argmin()] * (evidence > EVIDENCE)
 
 
-def excess_shares(totals: Totals, amounts: Floats, severity: float, known: Floats) -> Floats:
-    """Return the share of each sample's total that its types leave unexplained. ``known`` is NaN where unknown."""
-    gap, known = totals.gap(amounts), np.minimum(known, MOST)
-    given = np.isfinite(known)
-    if given.any():
-        excess = gap - np.median(gap[given] + np.log1p(-known[given]))
-    else:
-        # The typical gap is put down to bias as far as bias could reach. A negative gap can be nothing else.
-        reach = MARKER_BIAS_SD * severity**0.25 + 2.5 * totals.cohort_sd
-        excess = gap - min(float(np.median(gap)), reach) - TOTAL_SD - totals.sample_sd
-    return np.where(given, known, np.clip(-np.expm1(-excess), 0, MOST))
+def excess_shares(totals: Totals, amounts: Floats, severity: float) -> Floats:
+    """Return the share of each sample's total that its types leave unexplained, beyond what bias could."""
+    gap = totals.gap(amounts)
+    # The typical gap is put down to bias as far as bias could reach. A negative gap can be nothing else.
+    reach = MARKER_BIAS_SD * severity**0.25 + 2.5 * totals.cohort_sd
+    excess = gap - min(float(np.median(gap)), reach) - TOTAL_SD - totals.sample_sd
+    return np.clip(-np.expm1(-excess), 0, MOST)
+
+
+def calibrated(shares: Floats, known: Floats) -> Floats:
+    """Put in the ``known`` shares, and move the others by how far the estimates missed those."""
+    given, known = np.isfinite(known), np.minimum(known, MOST)
+    missed = np.mean(np.log1p(-known[given]) - np.log1p(-shares[given]))
+    return np.where(given, known, np.clip(1 - (1 - shares) * np.exp(missed), 0, MOST))
 
 
 def learn_profile(cohort: Cohort, prior: Prior, level: Level, mixture: Mixture, amounts: Floats) -> Prior:
@@ -110,25 +115,21 @@ def learn_profile(cohort: Cohort, prior: Prior, level: Level, mixture: Mixture, 
     explained /= explained.mean(axis=0)
     extra = amounts[:, -1:] / level.amounts[-1]
     share = gap.shares[:, -1]
-    variance = replace(gap, from_reference=np.sum((gap.shares**2 * prior.cohort_variance)[:, :-1], axis=1)).variance(
-        level.mismatch
-    )
-    precision = fit.measured / fit.variance
+    of_types = replace(gap, from_reference=np.sum((gap.shares**2 * prior.cohort_variance)[:, :-1], axis=1))
+    expected_logit = np.clip(logit(share), LOGITS[0], LOGITS[-1])
     log_posterior = np.empty((len(LOGITS), len(share)))
-    for row, logit in zip(log_posterior, LOGITS, strict=True):
-        candidate = expit(logit)
+    for row, candidate in zip(log_posterior, expit(LOGITS), strict=True):
         expected = (1 - candidate) * explained + candidate * extra
-        value = fit.value + fit.signal * np.log(fit.expected / expected)
-        value -= fit.signal * np.sum(value * fit.signal * precision, axis=0) / np.sum(fit.signal**2 * precision, axis=0)
-        pooled = gap.value + gap.signal * np.log((1 - candidate) / (1 - share))
-        surprise = (logit - np.clip(np.log(share / (1 - share)), LOGITS[0], LOGITS[-1])) / SURPRISE_SD
-        row[:] = -4.5 * np.log1p(value**2 * precision / 8).sum(axis=0)
-        row -= POOLED_GAIN * 2.5 * np.log1p(pooled**2 / variance / 4) + 2.5 * np.log1p(surprise**2 / 4)
+        across = fit.centred(fit.value + fit.signal * np.log(fit.expected / expected))
+        pooled = gap.value + gap.signal * np.log((1 - candidate) / np.maximum(1 - share, 1e-9))
+        row[:] = -tail_loss(across, fit.variance, 2 * TAIL_FREEDOM).sum(axis=0)
+        row -= tail_loss(pooled, of_types.variance(level.mismatch), TAIL_FREEDOM)
+        row -= tail_loss(logit(candidate) - expected_logit, SURPRISE_SD**2, TAIL_FREEDOM)
     posterior = softmax(log_posterior, axis=0)
     mean = LOGITS @ posterior
     pooled_total = np.maximum(cohort.pooled().expression[0], 1e-30)
     trend = level.expected_profiles(prior)[:, -1] / np.exp(prior.log_mean[:, -1])
     log_mean, cohort_variance = prior.log_mean.copy(), prior.cohort_variance.copy()
     log_mean[:, -1] = np.log(expit(mean) * pooled_total / level.amounts[-1] / trend)
-    cohort_variance[:, -1] = LEARNT_VARIANCE * (LOGITS**2 @ posterior - mean**2) + 0.05
+    cohort_variance[:, -1] = LOGITS**2 @ posterior - mean**2 + 0.05
     return replace(prior, log_mean=log_mean, cohort_variance=cohort_variance)

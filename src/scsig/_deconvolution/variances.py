@@ -26,13 +26,12 @@ class Variation:
 
     def mixture(self, profiles: Floats, prior: Prior, **options: Any) -> Mixture:
         """Return the mixture of ``profiles`` that varies this much."""
-        spread = np.expm1(self.type_factor * prior.sample_variance)
-        return Mixture(profiles, spread, self.shared + LEAST_NOISE, **options)
+        return Mixture(profiles, self.type_factor * prior.sample_variance, self.shared + LEAST_NOISE, **options)
 
 
 def learn_variation(fit: Residuals, so_far: Variation, weights: Floats, spent: float) -> Variation:
     """Regress squared residuals on both sources. Fitting has ``spent`` a share of the residual variance."""
-    sources = np.stack([np.log1p(fit.relative_spread) * fit.signal**2, fit.signal**2]).reshape(2, -1)
+    sources = np.stack([fit.mixed_spread * fit.signal**2, fit.signal**2]).reshape(2, -1)
     value, counting = fit.value.ravel() / np.sqrt(1 - spent), fit.counting_variance.ravel()
     weights, variance = (weights * fit.measured).ravel(), fit.variance.ravel()
     factors = np.array([1.0, so_far.shared])

@@ -14,13 +14,12 @@ from .._core.genes import plain_names
 from .._core.limits import require_memory
 from .._core.messages import listing
 from .._core.scale import require_counts
-from .._core.source import Data, Source
+from .._core.source import Data, Source, as_labels
 from ._group_sums import value_range
 from ._groups import about_study
 from ._harmonize import harmonize_genes
-from ._measured import CONCAT_STUDIES, MEASURED_AS, read_measured
 from ._pieces import require_in_memory
-from ._tables import agreed_rows, all_obs, as_labels, require_overlap, stack_tables, unique_names
+from ._tables import agreed_rows, all_obs, require_overlap, stack_tables, unique_names
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def concat_studies(studies: Mapping[str, Data], *, layer: str | None = None, mod
     counts = _join([one.counts for one in inputs], positions, len(genes))
     joined = AnnData(counts, obs=obs, var=agreed_rows([one.var for one in inputs], genes))
     record = {"joined_elsewhere": np.array([name for one in inputs for name in one.joined_elsewhere], dtype=object)}
-    storage.write(joined, storage.Result(CONCAT_STUDIES, uns=record, varm={keys.MEASURED: measured}))
+    storage.write(joined, storage.Result(keys.CONCAT_STUDIES, uns=record, varm={keys.MEASURED: measured}))
     if (shared := inputs[0].pseudobulk_keys) and all(one.pseudobulk_keys == shared for one in inputs):
         storage.write(joined, storage.Result(keys.PSEUDOBULK, uns=shared | {"study_key": keys.STUDY}))
     return joined
@@ -101,7 +100,7 @@ def _prepare(name: str, data: Data, layer: str | None, modality: str | None) -> 
         if genes.has_duplicates or "" in genes:
             source = Source(harmonize_genes(source.adata))
             genes = source.adata.var_names
-        record = read_measured(source)
+        record = source.measured_genes()
 
     def named(inner: pd.Categorical) -> pd.Categorical:
         if len(inner.categories) > 1:
@@ -118,9 +117,9 @@ def _prepare(name: str, data: Data, layer: str | None, modality: str | None) -> 
     else:
         origin = named(record[1])
         measured = pd.DataFrame(record[0].to_numpy(), genes, origin.categories)
-        before = source.adata.uns.get(CONCAT_STUDIES, {}).get("joined_elsewhere", [])
+        before = source.adata.uns.get(keys.CONCAT_STUDIES, {}).get("joined_elsewhere", [])
         elsewhere = list(origin.categories[record[1].categories.isin(before)])
-    obs[MEASURED_AS] = origin
+    obs[keys.MEASURED_AS] = origin
     recorded = source.adata.uns.get(keys.PSEUDOBULK, {})
     pseudobulk_keys = {role: recorded[role] for role in ("cell_type_key", "sample_key") if role in recorded}
     # Depths are relative to the samples they were estimated with.

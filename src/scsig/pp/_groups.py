@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._arrays import Ints
 from .._core.messages import listing, warn
-from ._tables import as_labels
+from .._core.source import as_labels
 
 _CELLS_TO_GLANCE_AT = 2_000
 

@@ -13,10 +13,10 @@ from .._arrays import Ints
 from .._core import keys, storage
 from .._core.genes import plain_names, warn_of_dates
 from .._core.messages import listing, unknown_name, warn
-from .._core.source import Data, Source
+from .._core.source import Data, Source, as_labels
 from ._group_sums import value_range
 from ._pieces import require_in_memory
-from ._tables import all_obs, as_labels
+from ._tables import all_obs
 
 Translation: TypeAlias = "Mapping[Any, Any] | pd.Series | pd.DataFrame"
 

@@ -65,7 +65,7 @@ def _numbers(table: pd.DataFrame, name: str) -> pd.DataFrame:
         raise TypeError(f"`{name}` must be a genes × types DataFrame, not a {type(table).__name__}.")
     if len(text := table.columns[[not pd.api.types.is_numeric_dtype(kind) for kind in table.dtypes]]):
         raise ValueError(f"`{name}` has columns that are not numbers: {listing(text)}. Genes belong in the index.")
-    table = table.astype(float).rename(index=str, columns=str).rename_axis(index=None, columns=None)
+    table = table.astype(float).dropna(how="all").rename(index=str, columns=str).rename_axis(index=None, columns=None)
     for names in (table.index, table.columns):
         if names.has_duplicates:
             raise ValueError(f"`{name}` has repeated names: {listing(names[names.duplicated()].unique())}.")

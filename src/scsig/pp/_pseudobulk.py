@@ -12,14 +12,13 @@ from .._core import keys, storage
 from .._core.limits import require_memory
 from .._core.messages import listing, warn
 from .._core.scale import ValueRange, require_counts
-from .._core.source import Data, Source
+from .._core.source import Data, Source, in_memory
 from ._absent_genes import find_unmeasured
 from ._cluster_sums import cluster_is_active, sum_groups_on_cluster
 from ._group_sums import row_maxima, sum_groups
 from ._groups import Groups, about_study, find_groups
-from ._measured import CONCAT_STUDIES, MEASURED_AS, read_measured
 from ._pieces import Piece, is_dask, pieces_of, pieces_of_backed_view
-from ._tables import in_memory, obs_keys, unique_names
+from ._tables import obs_keys, unique_names
 
 
 def pseudobulk(
@@ -80,9 +79,9 @@ def pseudobulk(
     matrix = None if streams_view else source.matrix(layer)
     if cell_type_key is None and sample_key is None and study_key is None:
         raise ValueError("There is nothing to group by: pass `cell_type_key`, `sample_key` or both.")
-    measured = read_measured(source)
+    measured = source.measured_genes()
     if study_key is None and measured is not None:
-        study_key = keys.STUDY if source.has_column(keys.STUDY) else MEASURED_AS
+        study_key = keys.STUDY if source.has_column(keys.STUDY) else keys.MEASURED_AS
     roles = {"study_key": study_key, "sample_key": sample_key, "cell_type_key": cell_type_key}
     record = {role: key for role, key in roles.items() if key is not None}
     groups = find_groups({key: source.column(key) for key in record.values()})
@@ -94,7 +93,7 @@ def pseudobulk(
     if infer_unmeasured and study_key is not None:
         in_doubt = np.ones(len(groups), dtype=bool)
         if measured is not None:
-            joined_elsewhere = source.adata.uns.get(CONCAT_STUDIES, {}).get("joined_elsewhere", [])
+            joined_elsewhere = source.adata.uns.get(keys.CONCAT_STUDIES, {}).get("joined_elsewhere", [])
             in_doubt = measured[1][groups.member].isin(np.asarray(joined_elsewhere))
         if in_doubt.any():
             _blank_implausible(sums, groups.labels[in_doubt], study_key, cell_type_key, source.adata.var_names)
@@ -177,7 +176,7 @@ def _blank_implausible(
 
 def _describe_rows(source: Source, groups: Groups) -> pd.DataFrame:
     columns = dict(groups.labels.items())
-    outdated = {keys.N_CELLS, keys.TMM_FACTOR, keys.SIZE_FACTOR, MEASURED_AS}
+    outdated = {keys.N_CELLS, keys.TMM_FACTOR, keys.SIZE_FACTOR, keys.MEASURED_AS}
     for key in obs_keys(source):
         if key not in columns and key not in outdated and groups.share_one_value(column := source.column(key)):
             kept = column.array[groups.member]

@@ -11,8 +11,6 @@ from .._core.scale import ValueRange, require_counts
 from .._core.source import Data, Source
 from ._tables import all_obs
 
-REDUNDANT_SAMPLES = "redundant_samples"  # uns
-
 
 def drop_redundant_samples(
     adata: Data,
@@ -90,7 +88,7 @@ def drop_redundant_samples(
     result.obs = all_obs(source)[keep]
     types = {"sample": object, "redundant_with": object, "correlation": float}
     dropped = pd.DataFrame(pairs, columns=list(types)).astype(types)
-    storage.write(result, storage.Result(REDUNDANT_SAMPLES, uns={"dropped": dropped}))
+    storage.write(result, storage.Result(keys.REDUNDANT_SAMPLES, uns={"dropped": dropped}))
     return result
 
 

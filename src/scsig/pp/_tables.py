@@ -1,7 +1,6 @@
 """Bring the annotation of cells and genes into a form that can be compared and saved."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,24 +8,10 @@ from anndata.utils import make_index_unique
 
 from .._arrays import Ints
 from .._core.messages import listing
-from .._core.source import Source
+from .._core.source import Source, as_labels
 
 # Different species or kinds of identifier still share a few names by chance.
 _LEAST_OVERLAP = 0.1
-
-
-def as_labels(column: pd.Series) -> pd.Categorical:
-    """Return a column as categories that can be saved. Blank text is a missing label."""
-    labels = pd.Categorical(column)
-    if labels.categories.inferred_type.startswith("mixed"):
-        labels = pd.Categorical(column.astype(str).where(column.notna()))
-    blank = labels.categories[labels.categories.astype(str).str.strip() == ""]
-    return labels.remove_categories(blank) if len(blank) else labels
-
-
-def in_memory(table: Any) -> pd.DataFrame:
-    """Load a table of a lazily read AnnData; any other is returned as it is."""
-    return table if isinstance(table, pd.DataFrame) else table.to_memory()
 
 
 def obs_keys(source: Source) -> list[str]:

@@ -14,7 +14,6 @@ from .._core.messages import listing
 from .._core.reference import Reference
 from .._core.source import Source
 from .._parallel import blocks
-from ..pp._measured import read_measured
 from ..pp._pieces import is_dask, pieces_of
 
 CELLS_TO_FIT_ON = 5000
@@ -48,7 +47,7 @@ def usable_genes(source: Source, reference: Reference, counts: sparse.csr_array)
     """Match the genes that every reference type and every study of the data measured."""
     match = match_genes(source.adata, reference.genes)
     in_data = np.isfinite(counts.sum(axis=0))
-    if (measured := read_measured(source)) is not None:
+    if (measured := source.measured_genes()) is not None:
         in_data &= measured[0].to_numpy().all(axis=1)
     in_types = np.isfinite(reference.mean[match.reference])
     usable = in_data[match.data] & in_types.all(axis=1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
@@ -20,14 +20,15 @@ from .._deconvolution.contrasts import sharpen
 from .._deconvolution.gene_choice import marker_weights
 from .._deconvolution.known import condition
 from .._deconvolution.marginal import fit_marginal
-from .._deconvolution.pseudo_count import without_pseudo_count
+from .._deconvolution.pseudo_count import has_pseudo_count, without_pseudo_count
 from .._deconvolution.purification import Purified
-from .._deconvolution.rna_content import log_rna_per_cell
 from . import _blade_inputs as inputs
+from ._blade_content import given_rna_per_cell, rna_content
 from ._blade_engines import Settings, grid_of, marginal_estimate, variational_estimate
+from ._blade_result import Findings, blade_result
 
 if TYPE_CHECKING:
-    from .._arrays import Bools, Floats, Seed
+    from .._arrays import Seed
 
 
 def blade(
@@ -141,9 +142,10 @@ def blade(
         raise ValueError(
             f"Deconvolution needs at least two cell types, and the reference has only {listing(cell_types)}."
         )
-    _require_room(source, len(cell_types), per_sample=purify is True)
+    per_sample = bool(purify) and purify != "cohort"
+    _require_room(source, len(cell_types), per_sample=per_sample)
     members = _members(fitted, hierarchy, reference_source)
-    given_rna = None if rna_per_cell is None else inputs.given_rna_per_cell(rna_per_cell, cell_types)
+    given_rna = None if rna_per_cell is None else given_rna_per_cell(rna_per_cell, cell_types)
     grid = grid_of(settings)
     aligned = inputs.align(source, layer, fitted)
     known_totals, known_unexplained = inputs.known_fractions(known, known_sd, source.adata.obs_names, aligned, members)
@@ -152,90 +154,39 @@ def blade(
     if usable.sum() <= len(cell_types):
         raise ValueError(f"Only {usable.sum()} usable genes are expressed: too few for {len(cell_types)} cell types.")
 
-    cohort, prior = aligned.cohort, sharpen(aligned.prior)
-    weights = marker_weights(prior, usable)
-    subtracted = without_pseudo_count(cohort, prior, weights) if fitted.n_studies == 0 else None
-    if subtracted is not None:
-        prior, weights = subtracted, marker_weights(subtracted, usable)
-    # Sharpening suits contrasts; each profile is best predicted by its own measurement.
-    measured_prior = aligned.prior if subtracted is None else subtracted
-    fit = fit_marginal(cohort, prior, weights, known_unexplained)
+    weights = marker_weights(prior := sharpen(aligned.prior), usable)
+    log_mean = inputs.prior_of(fitted).log_mean
+    if is_log1p := fitted.n_studies == 0 and has_pseudo_count(aligned.cohort, prior, weights):
+        log_mean = without_pseudo_count(log_mean)
+        aligned = replace(aligned, prior=replace(prior, log_mean=without_pseudo_count(prior.log_mean)))
+        weights = marker_weights(prior := aligned.prior, usable)
+    fit = fit_marginal(aligned.cohort, prior, weights, known_unexplained)
     if method == "marginal":
         estimate = marginal_estimate(fit)
     else:
-        estimate = variational_estimate(cohort, prior, fit, grid, restarts, rng)
+        estimate = variational_estimate(aligned.cohort, prior, fit, grid, restarts, rng)
     if not estimate.converged:
-        warn("The fit did not converge for every sample. Check obs for large residuals.")
+        warn(f"The fit did not converge. Look for outliers in obs[{keys.slot(key_added, deconvolved.RESIDUAL_SD)!r}].")
 
-    rna_per_unit = inputs.profile_totals(fitted) if subtracted is None else np.exp(prior.log_mean).sum(axis=0)
-    content_covariance = np.zeros((len(cell_types), len(cell_types)))
-    if given_rna is not None:
-        content, content_from = given_rna, "user"
-    elif fitted.n_studies == 0:
-        content, content_from = rna_per_unit, "moments"
-    elif (counts := inputs.cell_counts(reference_source, fitted)) is not None:
-        log_content, content_covariance = log_rna_per_cell(counts, prior.log_mean, fit.level.severity)
-        content, content_from = np.exp(log_content), "cells"
-    else:
-        content, content_from = np.ones(len(cell_types)), "unknown"
-
-    rna, covariance = estimate.amounts * rna_per_unit, estimate.covariance
-    log_factors = np.zeros_like(rna)
+    content = rna_content(reference_source, fitted, log_mean, given_rna, fit.level.severity)
+    rna = estimate.amounts * content.per_unit
+    log_factors: Floats = np.zeros_like(rna)
+    rna_covariance, covariance = estimate.covariance, estimate.covariance + content.log_covariance
     if np.isfinite(known_totals.values).any():
-        shared = estimate.shared_covariance + content_covariance
-        log_factors, covariance = condition(rna / content, covariance + content_covariance, shared, known_totals)
-        rna, content_covariance = rna * np.exp(log_factors), 0 * content_covariance
-    fractions, fraction_covariance = normalise(rna / content, covariance + content_covariance)
-    shares, share_covariance = normalise(rna, covariance)
+        shared = estimate.shared_covariance + content.log_covariance
+        log_factors, covariance = condition(rna / content.per_cell, covariance, shared, known_totals)
+        rna, rna_covariance = rna * np.exp(log_factors), covariance + content.log_covariance
 
-    def rows(values: Floats) -> Floats:
-        return _with_gaps(values, aligned.samples)
-
-    def table(values: Floats) -> pd.DataFrame:
-        return pd.DataFrame(rows(values), columns=cell_types)
-
-    def slots(parts: Mapping[str, Any]) -> dict[str, Any]:
-        return {keys.slot(key_added, part): value for part, value in parts.items()}
-
-    gene_weights = np.zeros(source.adata.n_vars)
-    gene_weights[aligned.columns[estimate.genes]] = estimate.weights
-    result = storage.Result(
-        key_added,
-        uns=estimate.record
-        | {
-            "method": method,
-            "kind": deconvolved.RNA if content_from == "unknown" else deconvolved.CELLS,
-            "rna_per_cell_from": content_from,
-            "rna_per_cell": content / content.mean(),
-            "cell_types": cell_types.to_numpy(dtype=object),
-            "parents": members.index[len(cell_types) :].to_numpy(dtype=object),
-            "members": members.to_numpy()[len(cell_types) :],
-            "pseudo_count_removed": subtracted is not None,
-            "converged": estimate.converged,
-        },
-        obs=slots({deconvolved.UNEXPLAINED: rows(fit.unexplained), deconvolved.RESIDUAL_SD: rows(fit.residual_sd)}),
-        var=slots({deconvolved.WEIGHT: gene_weights}),
-        obsm=slots(
-            {
-                deconvolved.FRACTIONS: table(fractions),
-                deconvolved.FRACTIONS_SD: table(np.sqrt(np.einsum("itt->it", fraction_covariance))),
-                deconvolved.RNA_SHARES: table(shares),
-                deconvolved.COVARIANCE[deconvolved.FRACTIONS]: rows(fraction_covariance.reshape(len(rna), -1)),
-                deconvolved.COVARIANCE[deconvolved.RNA_SHARES]: rows(share_covariance.reshape(len(rna), -1)),
-            }
-        ),
-    )
+    purified = None
     if purify:
-        into = Purified.empty(aligned.samples, source.adata.n_vars, len(cell_types), per_sample=purify is True)
-        some = cohort if len(to_purify) == len(aligned.columns) else cohort.of_genes(to_purify)
-        estimate.purify(some, measured_prior.of_genes(to_purify), aligned.columns[to_purify], log_factors, into)
-        by_gene = {deconvolved.PROFILES: into.cohort, deconvolved.MOVEMENT: into.movement}
-        result = replace(
-            result,
-            varm=slots({part: pd.DataFrame(values, columns=cell_types) for part, values in by_gene.items()}),
-            layers=slots(dict(zip(cell_types, into.samples, strict=False))),
-        )
-    return source.store(result, copy=copy)
+        purified = Purified.empty(aligned.samples, source.adata.n_vars, len(cell_types), per_sample=per_sample)
+        some = aligned.cohort if purify_genes is None else aligned.cohort.of_genes(to_purify)
+        # Sharpening suits contrasts, but each profile is best predicted by its own measurement.
+        estimate.purify(some, aligned.prior.of_genes(to_purify), aligned.columns[to_purify], log_factors, purified)
+    fractions, shares = normalise(rna / content.per_cell, covariance), normalise(rna, rna_covariance)
+    found = Findings(fit, estimate, content, fractions, shares, purified)
+    record = {"method": method, "pseudo_count_removed": is_log1p}
+    return source.store(blade_result(key_added, found, aligned, members, source.adata.n_vars, **record), copy=copy)
 
 
 def _require_room(source: Source, n_types: int, *, per_sample: bool) -> None:
@@ -259,9 +210,3 @@ def _members(reference: Reference, hierarchy: HierarchySpec, source: Source) -> 
         raise ValueError(f"`hierarchy` puts other types of the reference below {listing(inner)}. Refit with it.")
     below = {name: [name] for name in types} | lineages
     return pd.DataFrame([types.isin(leaves) for leaves in below.values()], index=list(below), columns=types)
-
-
-def _with_gaps(values: Floats, kept: Bools) -> Floats:
-    full = np.full((len(kept), *values.shape[1:]), np.nan)
-    full[kept] = values
-    return full

@@ -47,7 +47,7 @@ def marginal_estimate(fit: MarginalFit) -> Estimate:
     """Present the default engine's fit."""
     record = {"mismatch_sd": fit.level.mismatch**0.5, "abundance_trend": fit.level.trend}
     return Estimate(
-        fit.amounts[:, :-1], fit.covariance, fit.level_covariance, fit.genes, fit.weights, fit.converged, record,
+        fit.amounts[:, :-1], fit.covariance, fit.shared_covariance, fit.genes, fit.weights, fit.converged, record,
         partial(purify, fit),
     )  # fmt: skip
 

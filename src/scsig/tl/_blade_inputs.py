@@ -1,27 +1,24 @@
 """Check and align what `tl.blade` is given."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from .._arrays import Bools, Floats, Ints
-from .._core import keys
 from .._core.deconvolved import UNEXPLAINED
 from .._core.genes import match_genes, plain_names
-from .._core.hierarchy import labels_of
 from .._core.messages import listing, unknown_name, warn
 from .._core.reference import Reference
 from .._core.scale import require_linear
 from .._core.source import Source
 from .._deconvolution.inputs import Cohort, Prior, at_common_depth
 from .._deconvolution.known import Known
-from .._deconvolution.rna_content import CellCounts
 
-# A fitted reference's overdispersion is that of its own cells and depth, so it only sets the order of magnitude.
-_SAMPLE_VARIANCE_RANGE = (0.04, 0.04)
-STUDY_GAIN = 1.0
+# A fitted reference's overdispersion reflects its own cells and depth, and predicted bulk samples no better than a
+# constant. So this is only where learning from the cohort starts.
+_SAMPLE_VARIANCE = 0.04
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ def align(bulk: Source, layer: str | None, reference: Reference) -> Aligned:
     columns, prior = match.data[complete], prior_of(reference).of_genes(match.reference[complete])
     values = np.take(bulk.dense(layer), columns, axis=1)
     require_linear(values, np.exp(prior.log_mean).mean(axis=1), bulk, layer)
-    samples = (values > 0).any(axis=1)
+    samples = np.count_nonzero(values > 0, axis=1) > 0
     if not samples.any():
         raise ValueError("Every sample is zero or unmeasured on all genes shared with the reference.")
     if not samples.all():
@@ -60,53 +57,14 @@ def align(bulk: Source, layer: str | None, reference: Reference) -> Aligned:
 
 def prior_of(reference: Reference) -> Prior:
     """Return what the reference predicts for a new study."""
-    sample_variance = np.log1p(reference.overdispersion)
     if reference.n_studies == 0:  # Given as moments of log expression.
+        sample_variance = np.log1p(reference.overdispersion)
         return Prior(reference.mean + sample_variance / 2, reference.sd**2, sample_variance)
-    study_variance = reference.study_sd**2
     if reference.n_studies == 1:  # Nothing is known of studies, so the cohort must tell.
-        cohort_variance = np.maximum(reference.sd**2 - study_variance, 1e-6)
+        cohort_variance = np.maximum(reference.sd**2 - reference.study_sd**2, 1e-6)
     else:
-        cohort_variance = reference.sd**2 + STUDY_GAIN * (1 - reference.study_correlation) * study_variance
-    return Prior(reference.mean, cohort_variance, np.clip(sample_variance, *_SAMPLE_VARIANCE_RANGE))
-
-
-def profile_totals(reference: Reference) -> Floats:
-    """Return the RNA in one unit of each type's profile, over the genes measured in all types."""
-    log_mean = prior_of(reference).log_mean
-    return np.exp(log_mean[np.isfinite(log_mean).all(axis=1)]).sum(axis=0)
-
-
-def cell_counts(source: Source, reference: Reference) -> CellCounts | None:
-    """Return each study's RNA per cell of each type, if the reference knows the cells behind every type."""
-    if reference.cell_type_key is None or not all(map(source.has_column, [keys.N_CELLS, reference.cell_type_key])):
-        return None
-    rows = pd.DataFrame(
-        {
-            "cell_type": reference.cell_types.get_indexer(labels_of(source, reference.cell_type_key)),
-            "study": labels_of(source, reference.study_key) if reference.study_key else "",
-            "n_cells": source.column(keys.N_CELLS).astype(float),
-            "depth": source.column(keys.SIZE_FACTOR).astype(float),
-        }
-    )
-    units = (
-        rows.query("cell_type >= 0 and n_cells > 0 and depth > 0").groupby(["cell_type", "study"], as_index=False).sum()
-    )
-    if units["cell_type"].nunique() < len(reference.cell_types):
-        return None
-    cell_type, n_cells = units["cell_type"].to_numpy(), units["n_cells"].to_numpy()
-    per_cell = units["depth"].to_numpy() / n_cells * profile_totals(reference)[cell_type]
-    return CellCounts(cell_type, pd.factorize(units["study"])[0], n_cells, np.log(per_cell))
-
-
-def given_rna_per_cell(given: Mapping[str, float] | pd.Series, cell_types: pd.Index) -> Floats:
-    """Return the user's RNA per cell in the order of ``cell_types``."""
-    values = pd.Series(given, dtype=float).rename(index=str).reindex(cell_types)
-    if len(unusable := cell_types[~((values > 0) & np.isfinite(values))]):
-        raise ValueError(
-            f"`rna_per_cell` needs a positive number for every cell type, but not for {listing(unusable)}."
-        )
-    return values.to_numpy()
+        cohort_variance = reference.sd**2 + (1 - reference.study_correlation) * reference.study_sd**2
+    return Prior(reference.mean, cohort_variance, np.full(reference.mean.shape, _SAMPLE_VARIANCE))
 
 
 def known_fractions(

@@ -1,0 +1,242 @@
+"""Accuracy of tl.blade with its defaults: fractions, intervals, unknown content and purification."""
+
+import itertools
+import warnings
+
+import _testbed as testbed
+import numpy as np
+import pandas as pd
+from _common import DATA, real, table, write_page
+from anndata import AnnData
+from scipy.optimize import nnls
+
+import scsig
+from scsig._deconvolution import composition
+
+PAPER_GRID = {
+    "n_samples": [5, 10, 20, 50, 100],
+    "n_genes": [100, 200, 500, 1000],
+    "n_types": [2, 3, 5, 10, 20],
+    "sigma": [0.1, 0.2, 0.5, 0.75, 1, 1.25, 1.5],
+}
+
+
+def deconvolve(case, bulk=None):
+    if "multilevel" not in case.reference.uns:
+        scsig.tl.fit_multilevel(case.reference)
+    bulk = case.bulk if bulk is None else bulk
+    scsig.tl.blade(bulk, case.reference, purify=False)
+    return scsig.get.fractions(bulk, kind=case.kind)
+
+
+def intervals(case, estimate):
+    """Coverage and width for the measured groups, with the truth scaled to the estimate's total over them."""
+    _, truth = case.grouped(estimate)
+    members = case.grouped(pd.DataFrame(np.eye(estimate.shape[1]), columns=estimate.columns), totals=True).to_numpy().T
+    covariance = case.bulk.obsm["blade_covariance" if case.kind == "cells" else "blade_rna_covariance"]
+    variance = composition.variance_of_totals(covariance.reshape(-1, *[estimate.shape[1]] * 2), members)
+    totals = estimate.to_numpy() @ members.T
+    lower, upper = composition.interval(totals, variance, 0.9)
+    truth = truth.loc[estimate.index].to_numpy() * totals.sum(axis=1, keepdims=True)
+    return {"90% coverage": np.mean((lower <= truth) & (truth <= upper)), "width": np.mean(upper - lower)}
+
+
+def fractions():
+    rows, by_group, estimates, peers = [], [], {}, []
+    for case in testbed.cases():
+        estimate = estimates[case.name] = deconvolve(case)
+        rows.append({"test": case.family, "pair": case.name, **case.score(estimate), **intervals(case, estimate)})
+        if case.family == "panel":
+            ours, truth = case.grouped(estimate)
+            parts = {"bias": (ours - truth).mean(), "r": ours.corrwith(truth)}
+            by_group.append(pd.DataFrame(parts).assign(cohort=case.name.split("/")[1]).rename_axis("group"))
+            for file in (DATA.parent / "peers").glob(f"*__{case.name.replace('/', '__')}.csv"):
+                peers.append({"tool": file.name.split("__")[0], **case.score(pd.read_csv(file, index_col=0))})
+    rows = pd.DataFrame(rows)
+    panel = rows[rows["test"] == "panel"].drop(columns="test").set_index("pair")
+    tools = pd.concat([panel.assign(tool="scsig"), pd.DataFrame(peers)]).groupby("tool")
+    tools = tools.agg(pairs=("r", "size"), RMSE=("RMSE", "mean"), r=("r", "mean")).query("pairs == 6")
+    families = rows.groupby("test", sort=False)
+    groups = pd.concat(by_group).groupby(["cohort", "group"])
+    groups = groups.agg(**{"RMS bias": ("bias", lambda bias: np.sqrt(np.mean(bias**2))), "r": ("r", "mean")})
+    units = {
+        name: (estimates[f"{name}/finotello"] - estimates[f"{name}/finotello counts"]).abs().mean(axis=None)
+        for name in testbed.PBMC_REFERENCES
+    }
+    return f"""
+## Real cohorts
+
+The panel pairs three single-cell PBMC references (10x Genomics, Hao 2021, Kang 2018) with two cohorts counted by
+flow cytometry (Finotello 2019, Hoek 2015). Estimates are summed into the measured groups (a model-labelled
+mapping), and both sides are rescaled to one. RMSE is over all values; r is across samples, averaged over groups.
+The other tools' estimates are stored runs with their defaults. scsig's constants were chosen on this page's test
+bed, panel included, so expect somewhat larger errors elsewhere.
+
+{table(tools.sort_values("RMSE"))}
+
+RMSE splits into the error of the cohort's mean (level) and of the samples around it (variation). Coverage and width
+are those of the 90% intervals.
+
+{table(panel)}
+
+Where the error sits, over the three references:
+
+{table(groups.reset_index(), index=False)}
+
+Counts and TPM of the Finotello cohort give fractions that differ on average by
+{", ".join(f"{value:.3f} ({name})" for name, value in units.items())}.
+
+## The wider test bed
+
+Mixtures are made from one study and deconvolved with a reference from others. The RNA mixtures of Tian 2019 are
+shallow wells, a few of which contradict their design.
+
+{table(families.mean(numeric_only=True).assign(pairs=families.size()))}
+"""
+
+
+def unknown_content():
+    rows = []
+    for case in testbed.with_unknown_content(np.random.default_rng(1)):
+        score = case.score(deconvolve(case))
+        found, truth = case.bulk.obs["blade_unexplained"], case.bulk.obs["unknown"]
+        shares = {"true share": truth.mean(), "estimated share": found.mean(), "share RMSE": rmse(found, truth)}
+        rows.append({"content": case.family, "RMSE": score["RMSE"], "r": score["r"], **shares})
+    return f"""
+## Content that the reference lacks
+
+Mixtures of sorted blood cells, against four references from other studies. RMSE and r are of the known types'
+relative fractions. Content that resembles the reference's own types is mostly absorbed by them.
+
+{table(pd.DataFrame(rows).groupby("content", sort=False).mean())}
+"""
+
+
+def pure_samples():
+    rows, related = [], {"T": "NK", "NK": "T", "Mono": "DC"}
+    for case in testbed.pure_samples():
+        alone = pd.concat([deconvolve(case, case.bulk[[name]].copy()) for name in case.bulk.obs_names])
+        for mode, estimate in {"one at a time": alone, "as one cohort": deconvolve(case)}.items():
+            lineages = estimate.T.groupby(case.groups).sum().T
+            for name, own in case.truth.idxmax(axis=1).items():
+                absent = lineages.loc[name].drop([own, related.get(own)], errors="ignore").max()
+                rows.append({"samples": mode, "own lineage": lineages.loc[name, own], "largest absent": absent})
+    rows = pd.DataFrame(rows)
+    rows["own ≥ 0.9"], rows["absent ≤ 0.03"] = rows["own lineage"] >= 0.9, rows["largest absent"] <= 0.03
+    return f"""
+## Pure samples
+
+{len(rows) // 2} pairs of a sorted sample and a reference from other studies: the mean share of RNA given to its own
+lineage and to the largest distinct one, and how often each is within bounds. T and NK cells do not count as
+distinct, nor monocytes and dendritic cells.
+
+{table(rows.groupby("samples").mean())}
+"""
+
+
+def rmse(estimate, truth):
+    return float(np.sqrt(np.mean((np.asarray(estimate) - np.asarray(truth)) ** 2)))
+
+
+def weighted_nnls(bulk, log_mean):
+    """NNLS reweighted by the true variances, which in this simulation are proportional to the squared means."""
+    means, rows = np.exp(log_mean.to_numpy()), []
+    for sample in bulk.X:
+        weights = np.ones(means.shape[1])
+        for _ in range(4):
+            sd = np.sqrt(means**2 @ weights**2)
+            weights = nnls(means / sd[:, None], sample / sd)[0]
+        rows.append(weights / weights.sum())
+    return rows
+
+
+def simulate(rng, **size):
+    bulk, log_mean, log_sd = scsig.datasets.blade_simulation(rng=rng, **size)
+    scsig.tl.blade(bulk, scsig.pp.reference_from_moments(log_mean, log_sd), purify=False)
+    truth, (lower, upper) = bulk.obsm["true_fractions"], scsig.get.fraction_intervals(bulk)
+    return size | {
+        "scsig": rmse(scsig.get.fractions(bulk), truth),
+        "weighted NNLS": rmse(weighted_nnls(bulk, log_mean), truth),
+        "90% coverage": ((lower <= truth) & (truth <= upper)).mean(axis=None),
+        "width": (upper - lower).mean(axis=None),
+    }
+
+
+def simulation():
+    standard = pd.DataFrame([simulate(seed) for seed in range(10)]).mean().to_frame().T
+    sizes = (dict(zip(PAPER_GRID, values, strict=True)) for values in itertools.product(*PAPER_GRID.values()))
+    grid = pd.DataFrame([simulate(seed, **size) for seed, size in enumerate(sizes)])
+    ratio = grid["scsig"] / grid["weighted NNLS"]
+    cells = ratio.groupby([grid["n_types"], grid["sigma"]]).agg(lambda values: np.exp(np.log(values).mean())).unstack()
+    return f"""
+## The BLADE paper's simulation
+
+Fraction RMSE at 20 samples, 500 genes, 10 types and σ = 1, with log means of SD 1.5, over ten seeds:
+
+{table(standard, index=False, digits=4)}
+
+Over the paper's {len(grid)} simulations, scsig's RMSE as a multiple of that of NNLS weighted by the true variances,
+by number of types and σ (geometric means). It is lower in {(ratio < 1).mean():.0%} of the single runs, and at worst
+{ratio.max():.2f} times as large.
+
+{table(cells, digits=2)}
+
+{table(grid.groupby("sigma")[["90% coverage", "width"]].mean().T)}
+"""
+
+
+def log_cpm(values):
+    return np.log1p(1e6 * values.div(values.sum(axis=1), axis=0))
+
+
+def purification():
+    rows = []
+    for name, study, groups in [("linsley", "Linsley2014", "Neu Mono B T"), ("hoek", "Hoek2015", "Mono B T NK")]:
+        samples, reference = real(f"sorted/{name}"), testbed.sorted_reference("blood_studies", study)
+        counts = samples.to_df().set_axis(samples.obs["donor" if name == "linsley" else "bulk_sample"].astype(str))
+        labels = (
+            samples.obs["cell_type"].astype(str).replace(testbed.GROUPS[name]).replace(["CD4", "CD8"], "T").to_numpy()
+        )
+        bulk = AnnData(counts[labels == "Whole Blood"].rename_axis(None)) if name == "linsley" else real("bulk/hoek")
+        scsig.tl.fit_multilevel(reference)
+        scsig.tl.blade(bulk, reference)
+        for group in groups.split():
+            cell_type = next(label for label, own in testbed.GROUPS["blood_studies"].items() if own == group)
+            purified = scsig.get.purified(bulk, cell_type).to_df()
+            genes = purified.columns.intersection(counts.columns)
+            truth = log_cpm(counts.loc[labels == group, genes].groupby(level=0).sum().loc[bulk.obs_names])
+            purified, itself = log_cpm(purified[genes]), log_cpm(bulk.to_df()[genes])
+            prior = log_cpm(np.exp(reference.varm["multilevel_mean"].loc[genes, [cell_type]].T)).iloc[0]
+            expressed = genes[np.expm1(truth).mean() > 20]
+            variable = truth[expressed].var().nlargest(500).index
+            rows.append(
+                {
+                    "cohort": study,
+                    "type": cell_type,
+                    "r, purified": purified[variable].corrwith(truth[variable]).mean(),
+                    "r, bulk": itself[variable].corrwith(truth[variable]).mean(),
+                    "RMSE, purified": rmse(purified[expressed], truth[expressed]),
+                    "RMSE, prior": rmse(prior[expressed], truth[expressed]),
+                    "gene r, purified": purified.corrwith(truth, axis=1).mean(),
+                    "gene r, prior": truth.corrwith(prior, axis=1).mean(),
+                }
+            )
+    rows = pd.DataFrame(rows)
+    gains = (rows["r, purified"] - rows["r, bulk"]).groupby(rows["cohort"], sort=False).mean()
+    return f"""
+## Purification
+
+Whole blood (Linsley 2014) and PBMC (Hoek 2015) against the same donors' sorted cells, with a reference of sorted
+cells from other studies, all as log(1 + CPM). r is per gene across samples, averaged over each type's 500 most
+variable genes above 20 CPM. RMSE is over all genes above 20 CPM. Gene r is the BLADE paper's measure, correlation
+across genes, which the prior scores well on without seeing the bulk.
+
+{table(rows, index=False, digits=2)}
+
+The mean gain in r over the bulk itself is {" and ".join(f"{gain:.3f} ({name})" for name, gain in gains.items())}.
+"""
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", module="anndata")
+    write_page("Deconvolution accuracy", fractions(), unknown_content(), pure_samples(), simulation(), purification())
