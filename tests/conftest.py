@@ -7,7 +7,7 @@ import pytest
 
 mpl.use("Agg")
 
-DATA = Path(os.environ.get("SCSIG_DATA", Path(__file__).parents[2] / "shared" / "data"))
+DATA = Path(os.environ.get("SCSIG_DATA") or Path(__file__).parents[2] / "shared" / "data")
 
 
 @pytest.fixture(scope="session")
