@@ -39,7 +39,7 @@ def test_a_gene_may_mark_several_types_or_none(samples):
     assert set(found["cell_type"]) == {"T", "NK"}
     assert ((found["lower_bound"] > 3) & (found["lower_bound"] < found["log2_fold_change"])).all()
     flattest = samples.varm["true_log_mean"].std(axis=1).nsmallest(10).index
-    assert scsig.get.types_marked_by(samples, flattest.drop(found["gene"], errors="ignore"))["gene"].nunique() <= 1
+    assert scsig.get.types_marked_by(samples, flattest.drop(found["gene"], errors="ignore")).empty
 
 
 def test_contrast_recovers_true_differences_and_agrees_with_the_ranking(samples):

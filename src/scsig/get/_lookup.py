@@ -30,7 +30,7 @@ def types_marked_by(
     """Return the cell types that a gene marks. It may mark several, as CD3D does all T cells.
 
     The types are sorted by the gene's abundance and cut where the drop is surest. Those above the cut are marked, if
-    each is higher than each below it with probability ``level``.
+    each is estimated at twice any below it, and is higher with probability ``level``.
 
     Parameters
     ----------
@@ -70,7 +70,7 @@ def types_marked_by(
     ):
         order = np.argsort(-mean, kind="stable")
         cuts = [np.split(order, [n_marked]) for n_marked in types[1:]]
-        if sure := [cut for cut in cuts if bound[np.ix_(*cut)].min() > 0]:
+        if sure := [cut for cut in cuts if bound[np.ix_(*cut)].min() > 0 and ratio[np.ix_(*cut)].min() >= 1]:
             marked, rest = max(sure, key=lambda cut: score[np.ix_(*cut)].min())
             names = reference.cell_types
             rows += [(gene, names[own], ratio[own, rest[0]], bound[own, rest].min(), names[rest[0]]) for own in marked]

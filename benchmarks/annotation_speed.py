@@ -1,0 +1,94 @@
+"""Time `tl.annotate` beside decoupler's ULM and CellTypist, and on a million cells."""
+
+import tempfile
+import tracemalloc
+import warnings
+from functools import partial
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+from _annotators import PEERS, log_normalised
+from _common import real, seconds, table, write_page
+
+import scsig
+
+
+def repeated(cells, n_cells):
+    names = pd.Index(np.arange(n_cells).astype(str))
+    drawn = np.arange(n_cells) % cells.n_obs
+    return ad.AnnData(cells.X.astype(np.float32)[drawn], obs=cells.obs.iloc[drawn].set_axis(names), var=cells.var)
+
+
+def fit(cells):
+    reference = scsig.pp.pseudobulk(cells, "cell_type", sample_key="donor")
+    scsig.tl.fit_multilevel(reference)
+    return reference
+
+
+def beside_peers(labelled, query):
+    logged = log_normalised(labelled)
+    reference, peers = fit(labelled), {name: train(logged) for name, train in PEERS.items()}
+    rows = {"train": {"scsig": seconds(partial(fit, labelled), 2)}}
+    rows["train"] |= {name: seconds(partial(train, logged), 1) for name, train in PEERS.items()}
+    for n_cells, repeats in [(query.n_obs, 3), (30_000, 1)]:
+        cells = repeated(query, n_cells)
+        logged = log_normalised(cells)
+        row = {"scsig": seconds(partial(scsig.tl.annotate, cells, reference), repeats)}
+        rows[f"label {n_cells:,} cells"] = row | {
+            name: seconds(partial(label, logged), repeats) for name, label in peers.items()
+        }
+    times = pd.DataFrame(rows).T
+    return times.add_suffix(" (s)").join(times[list(PEERS)].div(times["scsig"], axis=0).add_suffix(" / scsig"))
+
+
+def time_and_memory(cells, reference, **options):
+    call = partial(scsig.tl.annotate, cells, reference, **options)
+    time = seconds(call, 1)
+    tracemalloc.start()
+    call()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return {"seconds": time, "peak (MB)": peak / 1e6}
+
+
+def at_scale(cells, reference):
+    rows = {"in memory": time_and_memory(cells, reference)}
+    with tempfile.TemporaryDirectory() as folder:
+        cells.write_h5ad(path := Path(folder) / "cells.h5ad")
+        backed = ad.read_h5ad(path, backed="r")
+        rows["backed"] = time_and_memory(backed, reference)
+        rows["backed, by cluster"] = time_and_memory(backed, reference, groupby="cell_type")
+        backed.file.close()
+    return pd.DataFrame(rows).T
+
+
+def main():
+    warnings.simplefilter("ignore")
+    labelled, query = real("cells/pbmc3k"), real("cells/kang")
+    shared = labelled.var_names.intersection(query.var_names)
+    labelled, query = labelled[:, shared].copy(), query[:, shared].copy()
+    ratios = beside_peers(labelled, query)
+    million = repeated(query, 1_000_000)
+    write_page(
+        "Annotation speed",
+        f"""
+The reference is `pbmc3k` ({labelled.n_obs:,} cells) and the query is `kang`, repeated to size, on {len(shared):,}
+shared genes. Training is `pp.pseudobulk` with `tl.fit_multilevel`, Wilcoxon markers for decoupler's ULM, or
+`celltypist.train` with `use_SGD=True`. The peers' times leave out their log-normalisation, and CellTypist runs
+without majority voting.
+""",
+        table(ratios, digits=2),
+        f"""
+## A million cells
+
+The CSR matrix holds {million.X.nnz / 1e6:,.0f} million counts. The peak is what the call allocates, by `tracemalloc`.
+The backed file is in the operating system's cache.
+""",
+        table(at_scale(million, fit(labelled)), digits=1),
+    )
+
+
+if __name__ == "__main__":
+    main()
