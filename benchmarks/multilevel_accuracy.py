@@ -63,7 +63,7 @@ def left_out_studies(samples):
         pooled, of_studies = np.log1p(means_by(fit, "cell_type")), profiles.drop(left_out).groupby("cell_type").mean()
         for (_, cell_type), seen in profiles.loc[left_out].iterrows():
             model = {
-                part: np.logaddexp(0, fit.varm[f"multilevel_{part}"][cell_type]) for part in ("mean", "q10", "q90")
+                part: np.log1p(np.exp(fit.varm[f"multilevel_{part}"][cell_type])) for part in ("mean", "q10", "q90")
             }
             plain = {"pooled": pooled.loc[cell_type], "studies": of_studies.loc[cell_type]}
             rows.append(pd.DataFrame({"seen": seen, "type": cell_type} | model | plain)[expressed].dropna())
@@ -121,7 +121,7 @@ def unbalanced_design(samples):
     expressed = scaled(samples).median() > 10
     thinned = samples[[name in UNBALANCED[study] for study, name in samples.obs[["study", "cell_type"]].to_numpy()]]
     fits = {"Correlation estimated": fitted(thinned), "Correlation 0": fitted(thinned, study_correlation=0)}
-    estimates = {name: np.logaddexp(0, fit.varm["multilevel_mean"]) for name, fit in fits.items()}
+    estimates = {name: np.log1p(np.exp(fit.varm["multilevel_mean"])) for name, fit in fits.items()}
     estimates["Mean of study means"] = np.log1p(means_by(thinned, "study", "cell_type")).groupby("cell_type").mean().T
     first, second = np.tril_indices(len(types), -1)
     errors = {name: (estimate - balanced)[expressed].to_numpy() for name, estimate in estimates.items()}

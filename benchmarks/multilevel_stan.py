@@ -1,4 +1,4 @@
-"""Compare the fast multilevel fit with NUTS, in accuracy and in CPU time. Needs CmdStan; about five CPU minutes."""
+"""Compare the fast multilevel fit with NUTS, in accuracy and in CPU time. Needs CmdStan; about two CPU minutes."""
 
 import os
 
@@ -68,8 +68,9 @@ if __name__ == "__main__":
         results[f"`{name}`"] = compare(samples, choose_genes(samples, n_genes))
     write_page(
         "The multilevel fit against NUTS",
-        "Both methods fit the same model with the same hyperparameters. NUTS runs 4 chains of 300 + 500 iterations on "
-        "random genes; a quarter of them are drawn from genes with an all-zero study. The cost of the fast fit is that "
+        "Both methods fit the same model with the same hyperparameters. NUTS runs 4 chains of 300 + 500 iterations, "
+        "at `adapt_delta` 0.95, on random genes; a quarter of them are drawn from genes with an all-zero study. "
+        "The cost of the fast fit is that "
         "of the whole call on all genes, hyperparameters included. In `hbcc_subset` 3 of 51 studies have two types; in "
         "`blood_studies` most samples are in studies of four to six.",
         table(pd.DataFrame(results)),

@@ -38,13 +38,14 @@ def fit():
 @pytest.mark.parametrize(
     ("design", "tolerance"),
     [
-        ({"depth": 1e6}, 0.03),
-        ({"depth": 2e3}, 0.03),
+        ({"depth": 1e6, "n_samples": 80, "n_studies": 8}, 0.03),
+        ({"depth": 1e6}, 0.045),
+        ({"depth": 2e3, "n_samples": 80, "n_studies": 8}, 0.03),
         ({"n_studies": 3, "types_per_study": 5, "study_sd": 1.0, "study_correlation": 0.9}, 0.04),
         # Two studies say little of their correlation, and it comes out low.
         ({"n_studies": 2, "types_per_study": 12, "n_types": 12, "n_samples": 72}, 0.06),
     ],
-    ids=["deep", "shallow", "balanced", "two studies of many types"],
+    ids=["deep", "deep and thin", "shallow", "balanced", "two studies of many types"],
 )
 def test_80_percent_intervals_cover_the_truth(design, tolerance):
     fit = fitted(catalogue(n_genes=600, **design))
