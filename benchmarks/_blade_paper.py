@@ -242,15 +242,15 @@ def real_bulk(everything):
             axis.axline((0, 0), slope=1, color="grey", linewidth=0.5)
             axis.set(title=f"{NAMES[method]}, {name}", xlabel="Flow cytometry", ylabel="Estimate", ylim=(-0.03, 1))
     missed = {
-        method: sum((found[method] < 1e-4).to_numpy().sum() for found in estimates.values()) for method in METHODS
+        method: sum((found[method] < 0.005).to_numpy().sum() for found in estimates.values()) for method in METHODS
     }
     claims = [
         *engine_claims("a higher r than ν-SVR and NNLS on real bulk", beats_baselines(scores, "r"), "references"),
         *engine_claims("a lower RMSE than both there", beats_baselines(scores, "rmse"), "references"),
-        Claim.counted(
-            "BLADE: the baselines miss types that are present more often",
-            [missed[method] > max(missed[engine] for engine in ENGINES) for method in BASELINES],
-            "baselines; estimates below 0.01%: " + ", ".join(f"{NAMES[method]} {n}" for method, n in missed.items()),
+        *engine_claims(
+            "misses fewer types than the baselines",
+            lambda engine: [missed[engine] < missed[method] for method in BASELINES],
+            "baselines; estimates below 0.5%: " + ", ".join(f"{NAMES[method]} {n}" for method, n in missed.items()),
         ),
     ]
     text = [
@@ -258,7 +258,8 @@ def real_bulk(everything):
         "The paper's nine PBMC samples (Finotello 2019, GSE107572, as TPM) against flow cytometry of six types, scaled "
         "to sum to 1. The references are the paper's published signature of 15 types and three single-cell data "
         "sets (10x Genomics, Hao 2021, Kang 2018), grouped into the six types "
-        "by model-labelled rules. None has the samples' neutrophils.",
+        "by model-labelled rules. None has the samples' neutrophils. "
+        "These samples were at hand while both engines were developed, so they are no held-out test.",
         figure(fig, "blade_6", "Estimated fractions against flow cytometry, by method and reference"),
         table(wide(scores)),
     ]
