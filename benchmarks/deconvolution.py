@@ -163,7 +163,8 @@ def simulate(rng, **size):
 
 
 def simulation():
-    standard = pd.DataFrame([simulate(seed) for seed in range(10)]).mean().to_frame().T
+    standard = pd.DataFrame([simulate(seed, log_mean_sd=sd) for sd in (1.5, 2) for seed in range(10)])
+    standard = standard.groupby("log_mean_sd").mean().rename_axis("SD of log means")
     sizes = (dict(zip(PAPER_GRID, values, strict=True)) for values in itertools.product(*PAPER_GRID.values()))
     grid = pd.DataFrame([simulate(seed, **size) for seed, size in enumerate(sizes)])
     ratio = grid["scsig"] / grid["weighted NNLS"]
@@ -171,11 +172,12 @@ def simulation():
     return f"""
 ## The BLADE paper's simulation
 
-Fraction RMSE at 20 samples, 500 genes, 10 types and σ = 1, with log means of SD 1.5, over ten seeds:
+Fraction RMSE at 20 samples, 500 genes, 10 types and σ = 1, over ten seeds. The paper gives the SD of the log means
+both as 1.5 and as N(0, 2).
 
-{table(standard, index=False, digits=4)}
+{table(standard, digits=4)}
 
-Over the paper's {len(grid)} simulations, scsig's RMSE as a multiple of that of NNLS weighted by the true variances,
+Over the paper's {len(grid)} simulations at an SD of 1.5, scsig's RMSE as a multiple of that of NNLS weighted by the true variances,
 by number of types and σ (geometric means). It is lower in {(ratio < 1).mean():.0%} of the single runs, and at worst
 {ratio.max():.2f} times as large.
 

@@ -67,10 +67,10 @@ def single_fits(bulk, log_mean, log_sd, theirs):
     return pd.DataFrame(rows)
 
 
-def default_call(**size):
+def default_call(method="variational", **size):
     bulk, *moments = scsig.datasets.blade_simulation(**size)
     reference = scsig.pp.reference_from_moments(*moments)
-    seconds, _ = cpu_seconds(lambda: scsig.tl.blade(bulk, reference, method="variational"))
+    seconds, _ = cpu_seconds(lambda: scsig.tl.blade(bulk, reference, method=method))
     return seconds, rmse(scsig.get.fractions(bulk), bulk)
 
 
@@ -93,6 +93,7 @@ def main():
 
     errors = [default_call(n_genes=200, n_types=5, sigma=0.5, rng=seed)[1] for seed in range(SEEDS)]
     seconds, error = default_call(sigma=sigma)
+    marginal_seconds, marginal_error = default_call("marginal", sigma=sigma)
     bulk, *moments = scsig.datasets.blade_simulation(sigma=sigma)
     moments = [np.ascontiguousarray(moment) for moment in moments]
     fits = single_fits(bulk, *moments, package_fits(python, bulk, *moments))
@@ -112,6 +113,8 @@ def main():
         f"is extrapolated from {len(fits)} fits.",
         f"With 200 genes, 5 types and σ = 0.5, the default call has a mean RMSE of {np.mean(errors):.4f} over "
         f"{SEEDS} simulations ({min(errors):.4f} to {max(errors):.4f}).",
+        f"The default engine's whole call takes {marginal_seconds:.2f} s and reaches {marginal_error:.3f}, which is "
+        f"{fits['Package, s'].min() / marginal_seconds:.0f} times as fast as the quicker single fit of the package.",
         "## More types",
         table(growth_with_types()),
     )

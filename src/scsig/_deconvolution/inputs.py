@@ -48,6 +48,11 @@ class Cohort:
         return Cohort(mean[None], self.one_read.mean(keepdims=True) / len(self.one_read))
 
 
+def spaced_samples(values: Floats, most: int) -> Ints:
+    """Choose samples to learn from, evenly by their rank in ``values`` so that their order does not matter."""
+    return np.argsort(values, kind="stable")[:: -(-len(values) // most)]
+
+
 def at_common_depth(expression: Floats, prior: Prior) -> Cohort:
     """Rescale each row of ``expression``, in place, to the depth of an even mixture of the reference.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._arrays import Floats
 from . import closure
-from .inputs import Cohort, Prior
+from .inputs import Cohort, Prior, spaced_samples
 from .level import Level, departure, fit_level, level_covariance, shifts
 from .mixture import Mixture, covariance_of_log_amounts, fit_amounts, residuals
 from .variances import Variation, gene_scales, learn_variation
@@ -85,8 +85,7 @@ def fit_samples(problem: Problem, unexplained: Floats, level: Level | None = Non
     amounts, converged = fit_amounts(cohort, mixture, start)
 
     spent = min(0.9, level.severity / n_samples + amounts.shape[1] / max(weights.sum(), 1))
-    # Spaced by rank, so that the order of the samples does not matter.
-    some = np.argsort(amounts.max(axis=1), kind="stable")[:: -(-n_samples // LEARNING_SAMPLES)]
+    some = spaced_samples(amounts.max(axis=1), LEARNING_SAMPLES)
     learning = cohort.of_samples(some)
     for _ in range(2 if n_samples >= 3 else 0):
         fit = residuals(learning, variation.mixture(profiles, prior), amounts[some])

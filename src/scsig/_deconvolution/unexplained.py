@@ -8,7 +8,7 @@ from scipy.special import expit, logit, softmax
 
 from .._arrays import Floats
 from .closure import TOTAL_SD, Totals
-from .inputs import Cohort, Prior
+from .inputs import Cohort, Prior, spaced_samples
 from .level import TAIL_FREEDOM, Level, departure
 from .mixture import Mixture, residuals, tail_loss
 
@@ -18,6 +18,7 @@ MARKER_BIAS_SD = 0.25  # How far a platform moves all markers against the shared
 EVIDENCE = 2.0  # In nats.
 
 LEAST_SAMPLES = 4
+PATTERN_SAMPLES = 100
 LEAST_FOREIGN_GENES = 4
 FOREIGN_SHARES = (0.01, 0.15)  # Of the expressed genes.
 LEAST_PATTERN_SD = 0.25  # Relative to its mean.
@@ -52,7 +53,7 @@ def foreign_patterns(cohort: Cohort, prior: Prior, level: Level, totals: Totals)
         foreign = by_excess[: max(int(share * len(expressed)), 4 * LEAST_FOREIGN_GENES)]
         relative = cohort.expression[:, foreign] / np.exp(totals.log_total)[:, None]
         relative /= relative.mean(axis=0)
-        deviations = np.log(relative + 0.2)
+        deviations = np.log(relative[spaced_samples(relative.mean(axis=1), PATTERN_SAMPLES)] + 0.2)
         deviations -= deviations.mean(axis=0)
         # Dividing by the root of a gene's SD keeps one wild gene from making the pattern.
         loadings = np.linalg.svd(deviations / np.sqrt(deviations.std(axis=0) + 0.05), full_matrices=False)[2][0]

@@ -7,12 +7,15 @@ from anndata import AnnData
 from .._arrays import Seed
 from ._truth import mixed_bulk, numbered, require_at_least, require_room_for_profiles
 
-# The paper gives both "a standard deviation of 1.5" and "N(0, 2)"; the two nearly agree if 2 is the variance.
-_SD_OF_LOG_MEANS = 1.5
-
 
 def blade_simulation(
-    *, n_samples: int = 20, n_genes: int = 500, n_types: int = 10, sigma: float = 1.0, rng: Seed = 0
+    *,
+    n_samples: int = 20,
+    n_genes: int = 500,
+    n_types: int = 10,
+    sigma: float = 1.0,
+    log_mean_sd: float = 1.5,
+    rng: Seed = 0,
 ) -> tuple[AnnData, pd.DataFrame, pd.DataFrame]:
     """Simulate bulk samples as in the BLADE paper: log-normal profiles, mixed in flat Dirichlet fractions.
 
@@ -22,6 +25,8 @@ def blade_simulation(
         The size of the simulation.
     sigma
         The log-scale SD of a gene's expression in a type, between samples.
+    log_mean_sd
+        The SD of the types' log means. The paper gives both "a standard deviation of 1.5" and "N(0, 2)".
     rng
         Seed or generator.
 
@@ -41,10 +46,10 @@ def blade_simulation(
     ((20, 200), (200, 5))
     """
     require_room_for_profiles(n_samples, n_genes, n_types)
-    require_at_least(0, sigma=sigma)
+    require_at_least(0, sigma=sigma, log_mean_sd=log_mean_sd)
     random = np.random.default_rng(rng)
     genes, cell_types = numbered("gene", n_genes), numbered("type", n_types)
-    log_mean = pd.DataFrame(random.normal(0, _SD_OF_LOG_MEANS, (n_genes, n_types)), genes, cell_types)
+    log_mean = pd.DataFrame(random.normal(0, log_mean_sd, (n_genes, n_types)), genes, cell_types)
     profiles = random.lognormal(log_mean.to_numpy().T[:, None], sigma, (n_types, n_samples, n_genes))
     bulk = mixed_bulk(random.dirichlet(np.ones(n_types), n_samples), profiles, genes, cell_types)
     bulk.varm["true_log_mean"] = log_mean.copy()

@@ -25,6 +25,7 @@ Settings: TypeAlias = Mapping[str, float | Sequence[float]] | Sequence[Setting] 
 
 # The variational engine cannot weigh genes, so it takes those with a fair share of the heaviest weight.
 _LEAST_RELATIVE_WEIGHT = 0.1
+_PSEUDO_READS = 8
 _VALUES_TO_PURIFY_AT_ONCE = 20_000_000
 
 
@@ -66,9 +67,10 @@ def variational_estimate(
     scale = start.amounts[:, :-1].sum(axis=1, keepdims=True)
 
     def problem(cohort: Cohort, prior: Prior) -> tuple[Floats, Floats, Floats]:
-        floor = np.maximum(cohort.one_read[:, None] / 2, np.finfo(np.float32).tiny)
-        log_bulk = np.log((cohort.expression + floor) / scale)
-        return log_bulk, prior.log_median, np.sqrt(prior.sample_variance + prior.cohort_variance)
+        # Fractions sum to one, so y + c = Σ f (x + c). Without c, the zeros of shallow samples decide the fit.
+        offset = max(_PSEUDO_READS * np.median(cohort.one_read / scale[:, 0]), np.finfo(np.float32).tiny)
+        log_sd = np.sqrt(prior.sample_variance + prior.cohort_variance)
+        return np.log(cohort.expression / scale + offset), np.logaddexp(prior.log_median, np.log(offset)), log_sd
 
     fit = variational.fit_variational(
         *problem(cohort.of_genes(genes), prior.of_genes(genes)), settings=settings, restarts=restarts, rng=rng
@@ -78,9 +80,10 @@ def variational_estimate(
         dirichlet = fit.dirichlet * np.exp(log_factors)
         for part in blocks(len(columns), max(1, _VALUES_TO_PURIFY_AT_ONCE // dirichlet.size)):
             own = prior.of_genes(part)
-            nu, _ = variational.purify_variational(*problem(cohort.of_genes(part), own), dirichlet, fit.setting)
+            log_bulk, log_mean, log_sd = problem(cohort.of_genes(part), own)
+            nu, _ = variational.purify_variational(log_bulk, log_mean, log_sd, dirichlet, fit.setting)
             for index in range(n_types):
-                into.put(columns[part], index, own.log_median[:, index], nu[:, :, index] - own.log_median[:, index])
+                into.put(columns[part], index, own.log_median[:, index], nu[:, :, index] - log_mean[:, index])
 
     table = pd.DataFrame(map(asdict, settings)).assign(bound=fit.bounds).rename(index=str)
     record = {"settings": table, "setting": asdict(fit.setting), "bound": fit.bound}
