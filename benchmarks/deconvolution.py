@@ -177,8 +177,9 @@ both as 1.5 and as N(0, 2).
 
 {table(standard, digits=4)}
 
-Over the paper's {len(grid)} simulations at an SD of 1.5, scsig's RMSE as a multiple of that of NNLS weighted by the true variances,
-by number of types and σ (geometric means). It is lower in {(ratio < 1).mean():.0%} of the single runs, and at worst
+Over the paper's {len(grid)} simulations at an SD of 1.5, scsig's RMSE as a multiple of that of NNLS weighted by the
+true variances, by number of types and σ (geometric means).
+It is lower in {(ratio < 1).mean():.0%} of the single runs, and at worst
 {ratio.max():.2f} times as large.
 
 {table(cells, digits=2)}

@@ -70,8 +70,8 @@ def large_cohort():
     output, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return (
-        f"Deconvolving and purifying {n_samples:,} samples × {n_genes:,} genes × {n_types} types takes {elapsed:.0f} s. "
-        f"The output is {output / 1e9:.2f} GB, and peak allocation {peak / output:.2f} times that."
+        f"Deconvolving and purifying {n_samples:,} samples × {n_genes:,} genes × {n_types} types takes "
+        f"{elapsed:.0f} s. The output is {output / 1e9:.2f} GB, and peak allocation {peak / output:.2f} times that."
     )
 
 

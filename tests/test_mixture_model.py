@@ -17,7 +17,7 @@ def test_log_moments_of_the_sum_match_monte_carlo(variance):
     mixture = Mixture(means, np.full(means.shape, variance), noise=0.0)
     fit = residuals(Cohort(bulk, np.zeros(len(bulk))), mixture, np.tile(amounts, (len(bulk), 1)))
     np.testing.assert_allclose(fit.value.mean(axis=0), 0, atol=0.04)
-    np.testing.assert_allclose(fit.value.var(axis=0), fit.variance[0], rtol=0.2)
+    np.testing.assert_allclose(fit.value.var(axis=0), fit.variance[0], rtol=0.25 * variance + 0.03)
 
 
 def test_score_is_the_gradient_at_fixed_variances():

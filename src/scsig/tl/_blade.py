@@ -28,7 +28,7 @@ from ._blade_engines import Settings, grid_of, marginal_estimate, variational_es
 from ._blade_result import Findings, blade_result
 
 if TYPE_CHECKING:
-    from .._arrays import Seed
+    from .._arrays import Floats, Seed
 
 
 def blade(
