@@ -183,6 +183,9 @@ The peers are trained on the same reference, on the genes shared with the query:
 scikit-learn) and without majority voting. "By cluster" passes Leiden
 clusters at resolution 1 as `groupby`. scsig's constants, one set for all tissues, were chosen on these same data, and
 the peers were not tuned. The pancreas data has 1,000 genes and few cells of its rare types.
+
+In blood, the peers' columns understate them. ULM is given unscaled log expression and takes the highest score, so one
+type wins most cells; with scaled genes it does much better. CellTypist's SGD is weak on so few training cells.
 """,
         table(pairs.groupby("data", sort=False).mean()),
         "## Each pair",

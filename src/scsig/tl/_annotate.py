@@ -77,7 +77,7 @@ def annotate(
     ``obs["scsig_cell_type"]``
         The label. It is missing for a cell without a cluster, or without a count of any shared gene.
     ``obs["scsig_confidence"]``
-        From 0 to 1: the chance that the label is right. For a cluster, the mean over its cells.
+        The model's probability of the label, which is no calibrated error rate. For a cluster, its cells' mean.
     ``uns["scsig"]["summary"]``
         A row per cluster, or else per label and closest type: ``cell_type``, ``closest``, ``n_cells``, mean
         ``confidence``, and the ``genes`` that support the label. Those of an unknown group are its novel genes.
