@@ -1,5 +1,6 @@
 """Match genes between two data sets by name."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +9,15 @@ from anndata import AnnData
 
 from .._arrays import Ints
 from .messages import listing, warn
+from .names import order_by_name
 
-_ENSEMBL_VERSION = r"^(ENS[A-Z]*\d{6,})\.\d+$"
+_VERSIONED_ENSEMBL_ID = re.compile(r"(ENS[A-Z]*\d{6,})\.\d+")
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-_DATE = (
+_DATE = re.compile(
     rf"(?i:\d{{1,2}}[-/ ]{_MONTH}(?:[-/ ]\d+)?|{_MONTH}[-/ ]\d{{2}}|\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}(?: [\d:]+)?)"
 )
 # Different species or kinds of identifier still share a few names by chance.
-_LEAST_OVERLAP = 0.1
+LEAST_OVERLAP = 0.1
 
 
 @dataclass(frozen=True)
@@ -28,24 +30,27 @@ class GeneMatch:
 
 def plain_names(genes: pd.Index) -> pd.Index:
     """Strip surrounding space and Ensembl version suffixes; a missing name becomes empty."""
-    text = genes.astype(object).fillna("").astype(str).str.strip()
-    return text.str.replace(_ENSEMBL_VERSION, r"\1", regex=True)
+    names = [str(name).strip() for name in genes.to_numpy(object, na_value="")]
+    plain = [found[1] if "." in name and (found := _VERSIONED_ENSEMBL_ID.fullmatch(name)) else name for name in names]
+    return pd.Index(plain, dtype=str, name=genes.name)
 
 
 def warn_of_dates(names: pd.Index, owner: str) -> None:
     """Report symbols that a spreadsheet turned into dates."""
-    if len(dates := names[names.str.fullmatch(_DATE)]):
+    if dates := [name for name in names.tolist() if not name.isalnum() and _DATE.fullmatch(name)]:
         warn(f"A spreadsheet seems to have turned gene symbols of {owner} into dates: {listing(dates, 30)}.")
 
 
 def match_genes(adata: AnnData, reference_genes: pd.Index) -> GeneMatch:
-    """Find the genes that ``adata`` shares with a reference. Empty and repeated names are left out and reported."""
-    ours, theirs = _positions(adata.var_names, "the data"), _positions(reference_genes, "the reference")
-    shared = ours.index.intersection(theirs.index).sort_values()
-    needed = max(2, _LEAST_OVERLAP * min(len(ours), len(theirs)))
+    """Find the genes that ``adata`` shares with a reference. See `usable_genes` for those left out."""
+    ours, theirs = usable_genes(adata.var_names, "the data"), usable_genes(reference_genes, "the reference")
+    in_reference = theirs.index.get_indexer(ours.index)
+    shared = np.flatnonzero(in_reference >= 0)
+    needed = max(2, LEAST_OVERLAP * min(len(ours), len(theirs)))
     if len(shared) >= needed:
-        return GeneMatch(ours[shared].to_numpy(), theirs[shared].to_numpy())
-    if plain_names(adata.obs_names).isin(theirs.index).sum() >= max(2, _LEAST_OVERLAP * min(adata.n_obs, len(theirs))):
+        shared = shared[order_by_name(ours.index[shared])]
+        return GeneMatch(ours.to_numpy()[shared], theirs.to_numpy()[in_reference[shared]])
+    if plain_names(adata.obs_names).isin(theirs.index).sum() >= max(2, LEAST_OVERLAP * min(adata.n_obs, len(theirs))):
         raise ValueError(
             f"The sample names look like genes ({listing(adata.obs_names, 3)}), so the table is transposed. "
             "scsig needs samples × genes: pass `adata.T`."
@@ -57,7 +62,8 @@ def match_genes(adata: AnnData, reference_genes: pd.Index) -> GeneMatch:
     )
 
 
-def _positions(genes: pd.Index, owner: str) -> pd.Series:
+def usable_genes(genes: pd.Index, owner: str) -> pd.Series:
+    """Return the position of each gene by its plain name. Empty and repeated names are left out and reported."""
     names = plain_names(genes)
     warn_of_dates(names, owner)
     ambiguous = names.duplicated(keep=False) | (names == "")

@@ -9,7 +9,7 @@ import pandas as pd
 from .._arrays import Floats
 from .._core import keys
 from .._core.cell_types import numbered_types
-from .._core.genes import _positions
+from .._core.genes import usable_genes
 from .._core.messages import listing, warn
 from .._core.scale import ValueRange, require_counts
 from .._core.source import Data, Source
@@ -131,7 +131,7 @@ def _linear_values(source: Source, layer: str | None) -> Floats:
 
 
 def _complete_table(values: Floats, genes: pd.Index, columns: pd.Index) -> pd.DataFrame:
-    rows = _positions(genes, "the data").to_numpy()
+    rows = usable_genes(genes, "the data").to_numpy()
     table = pd.DataFrame(values[rows], genes[rows], columns)
     _require_plain_text(table.index)
     _require_plain_text(table.columns)

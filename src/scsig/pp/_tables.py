@@ -7,11 +7,9 @@ import pandas as pd
 from anndata.utils import make_index_unique
 
 from .._arrays import Ints
+from .._core.genes import LEAST_OVERLAP
 from .._core.messages import listing
 from .._core.source import Source, as_labels
-
-# Different species or kinds of identifier still share a few names by chance.
-_LEAST_OVERLAP = 0.1
 
 
 def obs_keys(source: Source) -> list[str]:
@@ -59,7 +57,7 @@ def require_overlap(names: list[str], genes: pd.Index, positions: Sequence[Ints]
     waiting = list(range(1, len(names)))
     while waiting:
         joining = [
-            i for i in waiting if linked[positions[i]].sum() >= _LEAST_OVERLAP * min(len(positions[i]), linked.sum())
+            i for i in waiting if linked[positions[i]].sum() >= LEAST_OVERLAP * min(len(positions[i]), linked.sum())
         ]
         if not joining:
             own = positions[waiting[0]]

@@ -9,7 +9,7 @@ from .. import get
 from .._arrays import Ints
 from .._core import keys
 from .._core.cell_types import numbered_types
-from .._core.genes import _positions
+from .._core.genes import usable_genes
 from .._core.messages import listing, require_choice, warn
 from .._core.scale import ValueRange, require_counts
 from .._core.source import Data, Source
@@ -97,7 +97,7 @@ def _size_range(n_genes: int | tuple[int, int], n_types: int) -> tuple[int, int]
 
 def _summarise(source: Source, layer: str | None, types: Ints, labels: pd.Index) -> tuple[TypeSummary, pd.Index]:
     """Summarise the genes that all types measured, in the order of their names."""
-    genes = _positions(source.adata.var_names, "the data").sort_index().to_numpy()
+    genes = usable_genes(source.adata.var_names, "the data").sort_index().to_numpy()
     counts = source.dense(layer)[np.ix_(types >= 0, genes)].astype(float, copy=False)
     require_counts(ValueRange.of(counts), source, layer)
     if source.has_column(keys.STUDY) and keys.PSEUDOBULK not in source.adata.uns:
