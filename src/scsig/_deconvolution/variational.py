@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
-from scipy.stats import rankdata
 
 from .._arrays import Floats, Seed
 from .._parallel import map_blocks, thread_count
@@ -57,8 +56,8 @@ def fit_variational(
         raise ValueError("Variational BLADE needs at least one setting and one restart.")
     problem = _problem(log_bulk, log_mean, log_sd, settings[0])
     # Going by rank, and not by position, makes the result independent of the order of samples and types.
-    sample_rank = rankdata(np.nansum(log_bulk, axis=1), method="ordinal").astype(int) - 1
-    type_rank = rankdata(log_mean.sum(axis=0), method="ordinal").astype(int) - 1
+    sample_rank = np.nansum(log_bulk, axis=1).argsort(kind="stable").argsort()
+    type_rank = log_mean.sum(axis=0).argsort(kind="stable").argsort()
 
     bounds = None
     if len(settings) > 1:

@@ -5,7 +5,6 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 from scipy.special import rel_entr
-from scipy.stats import rankdata
 
 from .._arrays import Floats
 from .._core import keys
@@ -58,7 +57,7 @@ def score_fractions(
         "rmse": np.sqrt(row_means(error**2)),
         "jensen_shannon": _jensen_shannon(np.nan_to_num(rows)),
         "pearson": row_correlations(*rows),
-        "spearman": row_correlations(*rankdata(rows, axis=2, nan_policy="omit")),
+        "spearman": row_correlations(*(pd.DataFrame(side).rank(axis="columns").to_numpy() for side in rows)),
     }
     return pd.DataFrame(scores, names)
 
