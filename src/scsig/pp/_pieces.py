@@ -87,13 +87,18 @@ def _stored_pieces(matrix: Any) -> Iterator[Piece]:
 
 def _computed_pieces(matrix: Any) -> Iterator[Piece]:
     """Compute the chunks of a Dask array a few at a time."""
-    import dask
+    from dask.base import get_scheduler
+    from dask.optimization import cull
 
+    # Dask would optimise the whole graph for every batch, which makes the time quadratic in the chunks.
+    delayed = matrix.to_delayed()
+    graph, compute = dict(delayed[0, 0].dask), get_scheduler(collections=[matrix])
     cell_spans = spans(matrix.chunks[0])
     for column, genes in enumerate(spans(matrix.chunks[1])):
         start, n_chunks = 0, 1
         while start < len(cell_spans):
-            chunks = dask.compute(*matrix.blocks[start : start + n_chunks, column].to_delayed().ravel())
+            wanted = [chunk.key for chunk in delayed[start : start + n_chunks, column]]
+            chunks = compute(cull(graph, wanted)[0], wanted)
             yield from (Piece(cell_spans[start + i], genes, chunk) for i, chunk in enumerate(chunks))
             start += n_chunks
             # The size of a sparse chunk is known only once it is computed.
