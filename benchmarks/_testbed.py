@@ -199,6 +199,7 @@ def with_unknown_content(rng):
                 bulk, truth = donor_mixtures(source, rng, without)
                 bulk.obs["unknown"] = truth.pop(group)
                 lacking = reference[reference.obs["cell_type"].astype(str).map(GROUPS[name]) != group].copy()
+                lacking.uns.pop("multilevel", None)
                 family = {"B": "B cells left out", "Neu": "neutrophils left out"}[group]
                 yield Case(family, f"{name}/{source}", lacking, bulk, truth, GROUPS[name])
 

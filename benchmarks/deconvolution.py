@@ -1,7 +1,6 @@
 """Accuracy of tl.blade with its defaults: fractions, intervals, unknown content and purification."""
 
 import itertools
-import warnings
 
 import _testbed as testbed
 import numpy as np
@@ -241,5 +240,4 @@ The mean gain in r over the bulk itself is {" and ".join(f"{gain:.3f} ({name})" 
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", module="anndata")
     write_page("Deconvolution accuracy", fractions(), unknown_content(), pure_samples(), simulation(), purification())
