@@ -178,8 +178,8 @@ def _merge(matrix: Any, target: Ints, first: Ints, merged: Ints) -> Any:
     """Return the columns ``first``, with the ``merged`` columns added up by their ``target``."""
     if len(merged) == 0:
         return matrix[:, first].copy() if sparse.issparse(matrix) else np.take(matrix, first, axis=1)
-    parts = matrix[:, merged]
     if value_range(matrix).why_not_counts():
+        parts = matrix[:, merged]
         totals = np.ravel(parts.sum(axis=0)) if sparse.issparse(parts) else np.nansum(parts, axis=0)
         highest = pd.Series(totals, index=merged).groupby(target[merged]).idxmax()
         chosen = first.copy()
@@ -190,8 +190,10 @@ def _merge(matrix: Any, target: Ints, first: Ints, merged: Ints) -> Any:
     if sparse.issparse(matrix):
         kept = np.flatnonzero(target >= 0)
         adder = sparse.csr_matrix((np.ones(len(kept), precision), (kept, target[kept])), (len(target), len(first)))
-        return (matrix @ adder).sorted_indices()
+        added = matrix @ adder
+        added.sort_indices()
+        return added
     result = np.take(matrix, first, axis=1).astype(precision, copy=False)
-    sums = pd.DataFrame(np.asarray(parts, dtype=precision).T).groupby(target[merged]).sum(min_count=1)
+    sums = pd.DataFrame(np.asarray(matrix[:, merged], dtype=precision).T).groupby(target[merged]).sum(min_count=1)
     result[:, sums.index] = sums.to_numpy().T
     return result
