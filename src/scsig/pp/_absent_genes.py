@@ -35,7 +35,7 @@ def find_unmeasured(sums: Floats, study: Ints, cell_type: Ints) -> Bools:
     exposure = depth.T @ found[:, genes]
     known = exposure > 0
     # Two standard errors below the count, so that a stray read in a shallow study predicts nothing in a deep one.
-    at_least = np.square(np.maximum(np.sqrt(_sum_rows(sums, cell_type)[:, genes]) - 1, 0))
+    at_least = np.square(np.maximum(np.sqrt(_sum_rows(np.take(sums, genes, axis=1), cell_type)) - 1, 0))
     rate = np.divide(at_least, exposure, out=np.zeros_like(exposure), where=known)
     lowest_rate = np.nan_to_num(np.where(known, rate, np.inf).min(axis=0), posinf=0)
     of_known_types, of_other_types = depth @ rate, (depth @ ~known) * lowest_rate
