@@ -30,9 +30,9 @@ def joint_term(count: float, expected: float, theta: float, overdispersion: floa
 
 
 @kernel
-def refocus(mean: float, variance: float, centre: float, step: float, step_in_sds: float) -> float:
+def refocus(mean: float, variance: float, centre: float, step: float) -> float:
     """Return the next step of a grid that follows a density. It narrows gradually, and not while it still travels."""
-    return max(step_in_sds * math.sqrt(max(variance, 0.0)), step / 2.5, abs(mean - centre) / 4)
+    return max(_STEP_IN_SDS * math.sqrt(max(variance, 0.0)), step / 2.5, abs(mean - centre) / 4)
 
 
 @kernel
@@ -92,7 +92,7 @@ def locate(y: Floats, size: Floats, n: np.int64, prior: Hyperparameters, grid: F
             first += weight * grid[PHI, k]
             second += weight * grid[PHI, k] ** 2
         mean = first / mass
-        new_step = refocus(mean, second / mass - mean**2, centre, step, _STEP_IN_SDS)
+        new_step = refocus(mean, second / mass - mean**2, centre, step)
         if new_step > 0.85 * step and abs(mean - centre) < step:
             break
         settled = new_step > 0.45 * step and abs(mean - centre) < 3 * step

@@ -20,7 +20,6 @@ from .priors import Hyperparameters, times_skew_normal
 from .sites import N_POINTS, Sites, match_moments, pass_through
 from .vector_math import exp, log
 
-_STEP_IN_SDS = 1.1
 _FIRST_CENTRE, _FIRST_STEP = 1.0, 0.22
 
 
@@ -156,6 +155,6 @@ def weigh_points(prior: Hyperparameters, beliefs: Beliefs, at: tuple[int, int]) 
         root_square += weight[point] * root**2
         mean += weight[point] * beliefs.mean[here]
         square += weight[point] * (beliefs.variance[here] + beliefs.mean[here] ** 2)
-    new_step = refocus(root_mean, root_square - root_mean**2, centre, step, _STEP_IN_SDS)
+    new_step = refocus(root_mean, root_square - root_mean**2, centre, step)
     beliefs.grid_centre[at], beliefs.grid_step[at] = root_mean, new_step
     return mean, math.sqrt(square - mean**2), (abs(root_mean - centre) + abs(new_step - step)) / step

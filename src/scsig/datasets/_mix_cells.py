@@ -3,12 +3,12 @@
 import numpy as np
 from anndata import AnnData
 
+from .. import pp
 from .._arrays import Seed
 from .._core import keys
 from .._core.cell_types import numbered_types
 from .._core.scale import ValueRange, require_counts
 from .._core.source import Data, Source
-from ..pp._pseudobulk import pseudobulk
 from ._truth import members_by_name, mixed_bulk, require_at_least, require_positive, require_room_for_profiles
 
 
@@ -70,7 +70,7 @@ def mix_cells(
     ((20, 800), (15, 800))
     """
     if sample_key is not None:
-        parts = pseudobulk(
+        parts = pp.pseudobulk(
             adata, cell_type_key, sample_key=sample_key, study_key=study_key, layer=layer, modality=modality
         )
         return _join_types(parts)
