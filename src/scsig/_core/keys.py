@@ -20,6 +20,8 @@ SIZE_FACTORS = "size_factors"
 GENE_REPORT = "harmonize_genes"
 CONCAT_STUDIES = "concat_studies"
 REDUNDANT_SAMPLES = "redundant_samples"
+PP_RECORDS = (PSEUDOBULK, SIZE_FACTORS, GENE_REPORT, CONCAT_STUDIES, REDUNDANT_SAMPLES)
+TL_RECORDS = (MULTILEVEL, ADJUSTED, RANK_MARKERS, BLADE, ANNOTATION, DISTRIBUTIONS, CONVOLUTION)
 
 # Slots with names of their own.
 CELL_TYPE = "cell_type"  # obs
@@ -27,6 +29,7 @@ STUDY = "study"  # obs
 N_CELLS = "n_cells"  # obs
 TMM_FACTOR = "tmm_factor"  # obs
 SIZE_FACTOR = "size_factor"  # obs
+OWN_SIZE_FACTOR = "own_size_factor"  # obs, after a fit's key: the size factors, if that fit computed them
 MEASURED = "measured"  # varm, genes × studies
 MEASURED_AS = "measured_as"  # obs: a row's column in that table. Unlike its study, nobody has cause to rename it.
 STUDY_EFFECT = "study_effect"  # layers

@@ -120,7 +120,7 @@ def load_reference(source: Source, key: str = keys.MULTILEVEL, nodes: Sequence[s
         layer=record.get("layer"),
         hierarchy=hierarchy,
         fit_id=record["fit_id"],
-        correlation=source.adata.varm.get(keys.slot(key, CORRELATION)),
+        correlation=storage.loaded(source.adata.varm.get(keys.slot(key, CORRELATION))),
         node_positions=stored.get_indexer(chosen),
     )
 
@@ -144,6 +144,13 @@ def read_fit_record(source: Source, key: str) -> Mapping[str, Any]:
             if source.has_column(column) and fingerprint != _fingerprint(source, column):
                 raise ValueError(f"The labels in obs[{column!r}] have changed {way_out}")
     return record
+
+
+def fitted_size_factors(source: Source, key: str) -> Floats:
+    """Return the size factors that the fit ``key`` used. A later fit may have put others in ``obs["size_factor"]``."""
+    own = keys.slot(key, keys.OWN_SIZE_FACTOR)
+    computed = own in storage.slots_of(source.adata.uns[key]).get("obs", ()) and source.has_column(own)
+    return source.column(own if computed else keys.SIZE_FACTOR).to_numpy(float)
 
 
 def made_from(key: str, reference: Reference) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .messages import listing
 from .source import Source, to_dense
 
 if TYPE_CHECKING:
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 # log2 of a billion: no logarithm of expression is larger.
 _LARGEST_LOG = 30.0
+# Counts that stay this small are mostly ones and twos. Rounded logarithms are not.
+_MEDIAN_OF_SHALLOW_COUNTS = 2
 _ROWS_TO_GLANCE_AT = 200
 
 
@@ -53,18 +56,26 @@ def require_linear(values: Floats, expected: Floats, source: Source, layer: str 
     """Refuse samples × genes ``values`` that are not linear expression, in whatever unit.
 
     Small values may just have a small unit. They are logarithms only if their top genes also stand out far less
-    than those of the ``expected`` profile, which is linear.
+    than those of the ``expected`` profile, which is linear. Linear samples do not hide such ones.
     """
-    seen = ValueRange.of(values)
-    reason = seen.why_not_counts()
-    if reason and seen.minimum >= 0 and np.isfinite(seen.maximum):
-        profile = np.nan_to_num(values).mean(axis=0)
-        both = (profile > 0) & (expected > 0)
-        flattened = both.any() and _dynamic_range(profile[both]) < 0.5 * _dynamic_range(expected[both])
-        reason = f"{reason}, like log2(TPM + 1)" if flattened else None
+    highest = np.fmax.reduce(values, axis=1, initial=0)
+    reason = ValueRange(float(np.fmin.reduce(values, axis=None, initial=0)), highest.max(), True).why_not_counts()
+    small = [row for row in np.flatnonzero((highest > 0) & (highest <= _LARGEST_LOG)) if not _is_shallow(values[row])]
+    if not reason and small and _is_flattened(np.nan_to_num(values[small]).mean(axis=0), expected):
+        where = "" if len(small) == len(values) else f" in {listing(source.adata.obs_names[small])}"
+        reason = f"is no larger than {highest[small].max():.3g}{where}, so it looks log-normalised, like log2(TPM + 1)"
     if reason:
         way_out = _way_out(source, layer, "counts, CPM or TPM")
         raise ValueError(f"Linear expression is needed, but {_place(layer)} {reason}. {way_out}")
+
+
+def _is_shallow(sample: Floats) -> bool:
+    return ValueRange.of(sample).whole_numbers and bool(np.median(sample[sample > 0]) <= _MEDIAN_OF_SHALLOW_COUNTS)
+
+
+def _is_flattened(profile: Floats, expected: Floats) -> bool:
+    both = (profile > 0) & (expected > 0)
+    return bool(both.any()) and _dynamic_range(profile[both]) < 0.5 * _dynamic_range(expected[both])
 
 
 def _dynamic_range(profile: Floats) -> float:

@@ -92,7 +92,7 @@ class Source:
         """Return the genes × studies record of what was measured and each row's study in it, if there is one."""
         if keys.MEASURED not in self.adata.varm:
             return None
-        table = keys.unescape_columns(in_memory(self.adata.varm[keys.MEASURED])).set_axis(self.adata.var_names)
+        table = storage.read_table(self.adata, "varm", keys.MEASURED)
         key = keys.MEASURED_AS if self.has_column(keys.MEASURED_AS) else keys.STUDY
         way_out = (
             "Join the studies again with `scsig.pp.concat_studies`, or delete that table if every gene was measured."
@@ -103,8 +103,8 @@ class Source:
         table = table.reindex(columns=studies.categories)
         if len(unknown := table.columns[table.isna().any()]):
             raise ValueError(
-                f"varm[{keys.MEASURED!r}] does not say which genes {listing(unknown)} measured: the studies were renamed "
-                f"or joined with others since. {way_out}"
+                f"varm[{keys.MEASURED!r}] does not say which genes {listing(unknown)} measured: the studies were "
+                f"renamed or joined with others since. {way_out}"
             )
         if key == keys.MEASURED_AS and studies.isna().any():
             raise ValueError(f"varm[{keys.MEASURED!r}] does not cover rows that lack obs[{key!r}]. {way_out}")
@@ -113,6 +113,8 @@ class Source:
     def store(self, result: storage.Result, *, copy: bool) -> Data | None:
         """Write ``result`` in place and return ``None``, or write it to a copy and return that."""
         if not copy:
+            if self.adata.isbacked and self.adata.is_view:
+                raise ValueError("A subset of a backed object cannot hold results. Load it with `.to_memory()` first.")
             storage.write(self.adata, result)
             return None
         backed = isinstance(self.data, AnnData) and self.data.isbacked
@@ -130,15 +132,7 @@ def as_labels(column: pd.Series) -> pd.Categorical:
     return labels.remove_categories(blank) if len(blank) else labels
 
 
-def in_memory(table: Any) -> pd.DataFrame:
-    """Load a table of a lazily read AnnData; any other is returned as it is."""
-    return table if isinstance(table, pd.DataFrame) else table.to_memory()
-
-
 def to_dense(matrix: Any) -> np.ndarray:
     """Load a dense, sparse, backed or Dask matrix as a numpy array."""
-    if hasattr(matrix, "compute"):
-        matrix = matrix.compute()
-    elif hasattr(matrix, "to_memory"):
-        matrix = matrix.to_memory()
+    matrix = storage.loaded(matrix)
     return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)

@@ -33,17 +33,18 @@ class Result:
 
 
 def require_valid_key(key: str) -> None:
-    """Refuse a ``key_added`` that could not be saved."""
+    """Refuse a ``key_added`` that could not be saved, or that a ``pp`` call keeps its record under."""
     if not isinstance(key, str) or not key or keys.escape(key) != key:
         raise ValueError(f"`key_added` must be text without '/', '\\' or '%' that starts with a letter, not {key!r}.")
+    if key in keys.PP_RECORDS:
+        raise ValueError(f"uns[{key!r}] is kept for `scsig.pp`. Choose another `key_added`.")
 
 
 def write(adata: AnnData, result: Result) -> None:
     """Store ``result``, and remove what an earlier run left under its key."""
-    require_valid_key(result.key)
     slots = {kind: getattr(result, kind) for kind in _SLOT_KINDS if getattr(result, kind)}
-    earlier = adata.uns.get(result.key)
-    stale = earlier.get("slots", {}) if isinstance(earlier, Mapping) else {}
+    _require_free(adata, result, slots)
+    stale = slots_of(adata.uns.get(result.key))
     before: dict[str, Any] = {"obs": adata.obs.copy(), "var": adata.var.copy()}
     before |= {kind: dict(getattr(adata, kind)) for kind in ("obsm", "varm", "layers", "uns")}
     try:
@@ -64,21 +65,62 @@ def write(adata: AnnData, result: Result) -> None:
     _logger.info("added uns[%r], %s", result.key, {kind: list(values) for kind, values in slots.items()})
 
 
+def slots_of(record: Any) -> dict[str, list[str]]:
+    """Return the slots that an entry of ``uns`` owns, by kind: none unless scsig wrote it."""
+    return {kind: list(loaded(names)) for kind, names in record.get("slots", {}).items()} if _is_record(record) else {}
+
+
+def _is_record(entry: Any) -> bool:
+    return isinstance(entry, Mapping) and "format_version" in entry
+
+
+def _require_free(adata: AnnData, result: Result, slots: Mapping[str, Mapping[str, Any]]) -> None:
+    """Refuse to overwrite the user's own data, a fit, or part of another result."""
+    key, earlier = result.key, adata.uns.get(result.key, {})
+    if _is_record(earlier) and "fit_id" in earlier and "fit_id" not in result.uns:
+        raise ValueError(f"uns[{key!r}] holds a fit, which this call would overwrite. Choose another `key_added`.")
+    taken = [f"uns[{key!r}]"] if key in adata.uns and not _is_record(earlier) else []
+    owned = {name: slots_of(record) for name, record in adata.uns.items()}
+    for kind, values in slots.items():
+        own = {*owned.get(key, {}).get(kind, ()), keys.SIZE_FACTOR}
+        of_others = {slot for name, theirs in owned.items() if name != key for slot in theirs.get(kind, ())}
+        # `anndata.concat` keeps slots and drops their record, so under a default key an ownerless slot is ours.
+        ownerless_is_ours = key in (*keys.PP_RECORDS, *keys.TL_RECORDS)
+        present = (name for name in values if name in getattr(adata, kind) and name not in own)
+        taken += [f"{kind}[{name!r}]" for name in present if name in of_others or not ownerless_is_ours]
+    if taken:
+        raise ValueError(
+            f"The result {key!r} would overwrite {', '.join(taken)}, which it did not store. "
+            "Choose another `key_added`, or rename or delete what is there."
+        )
+
+
 def _storable(value: Any, index: pd.Index) -> Any:
     return keys.escape_columns(value).set_axis(index) if isinstance(value, pd.DataFrame) else value
 
 
 def read_record(adata: AnnData, key: str, made_by: str) -> Mapping[str, Any]:
     """Return ``uns[key]``, or say which call makes it."""
-    record = adata.uns.get(key)
-    if not isinstance(record, Mapping) or "format_version" not in record:
+    record: Any = adata.uns.get(key)
+    if not _is_record(record):
         raise KeyError(f"There is no scsig result in uns[{key!r}]. Run `scsig.{made_by}` first.")
     if record["format_version"] > keys.FORMAT_VERSION:
         raise ValueError(
             f"uns[{key!r}] has format version {record['format_version']}, and this scsig reads up to "
             f"{keys.FORMAT_VERSION}. Upgrade scsig."
         )
-    return record
+    return loaded(record)
+
+
+def loaded(entry: Any) -> Any:
+    """Bring an array, table or record of a lazily read AnnData into memory; any other keeps its values."""
+    if isinstance(entry, dict):
+        return {name: loaded(value) for name, value in entry.items()}
+    if isinstance(entry, pd.DataFrame):  # Its columns would pass for attributes.
+        return entry
+    if hasattr(entry, "to_memory"):
+        return entry.to_memory()
+    return entry.compute() if hasattr(entry, "compute") else entry
 
 
 def read_table(adata: AnnData, kind: str, name: str) -> pd.DataFrame:
@@ -86,4 +128,4 @@ def read_table(adata: AnnData, kind: str, name: str) -> pd.DataFrame:
     if name not in getattr(adata, kind):
         raise KeyError(f"{kind}[{name!r}] is missing. Rerun the call that stored it.")
     index = adata.obs_names if kind == "obsm" else adata.var_names
-    return keys.unescape_columns(getattr(adata, kind)[name]).set_axis(index)
+    return keys.unescape_columns(loaded(getattr(adata, kind)[name])).set_axis(index)

@@ -54,8 +54,8 @@ def purified(bulk: Data, cell_type: str, *, key: str = keys.BLADE, modality: str
     samples, genes = np.isfinite(share), np.isfinite(movement)
     return AnnData(
         np.asarray(adata.layers[keys.slot(key, cell_type)])[np.ix_(samples, genes)],
-        obs=adata.obs.assign(rna_share=share)[samples].copy(),
-        var=adata.var.assign(movement=movement)[genes].copy(),
+        obs=storage.loaded(adata.obs).assign(rna_share=share)[samples].copy(),
+        var=storage.loaded(adata.var).assign(movement=movement)[genes].copy(),
     )
 
 

@@ -14,7 +14,7 @@ from .._core import keys
 from .._core.hierarchy import labels_of
 from .._core.messages import unknown_name
 from .._core.names import positions_of
-from .._core.reference import Reference, load_reference, read_fit_record
+from .._core.reference import Reference, fitted_size_factors, load_reference, read_fit_record
 from .._core.source import Source
 from ..tl._samples import finest_label
 from ._colours import Groups, Palette, groups_of
@@ -41,7 +41,7 @@ class Catalogue:
                 source, reference, keys.CELL_TYPE, labels_of(source, keys.CELL_TYPE), np.ones(source.adata.n_obs)
             )
         node = finest_label(source, list(read_fit_record(source, key)["cell_type_columns"]))
-        size_factor = source.column(keys.SIZE_FACTOR).to_numpy(float)
+        size_factor = fitted_size_factors(source, key)
         return cls(source, reference, reference.cell_type_key, node, np.where(size_factor > 0, size_factor, np.nan))
 
     def scaled_counts(self, gene: str | None = None) -> Floats:

@@ -12,7 +12,7 @@ from .._core import keys, storage
 from .._core.limits import require_memory
 from .._core.messages import listing, warn
 from .._core.scale import ValueRange, require_counts
-from .._core.source import Data, Source, in_memory
+from .._core.source import Data, Source
 from ._absent_genes import find_unmeasured
 from ._cluster_sums import cluster_is_active, sum_groups_on_cluster
 from ._group_sums import row_maxima, sum_groups
@@ -100,7 +100,7 @@ def pseudobulk(
     if measured is not None:
         _blank_recorded(sums, groups, *measured)
 
-    result = AnnData(sums, obs=_describe_rows(source, groups), var=in_memory(source.adata.var).copy())
+    result = AnnData(sums, obs=_describe_rows(source, groups), var=storage.loaded(source.adata.var).copy())
     storage.write(result, storage.Result(keys.PSEUDOBULK, uns=record))
     return result
 

@@ -119,7 +119,9 @@ def _pooled_profile(counts: Floats, measured: Bools, depth: Floats) -> Floats:
     for row in np.argsort(depth)[np.count_nonzero(depth == 0) :]:
         total += np.fmax(counts[row], 0)
         exposure += measured[row] * depth[row]
-    return np.divide(total, exposure, out=np.full_like(total, np.nan), where=exposure > 0)
+    profile = np.divide(total, exposure, out=np.full_like(total, np.nan), where=exposure > 0)
+    # Short values add up exactly, so the order of genes cannot decide which of two equal ratios TMM trims.
+    return profile.astype(np.float32).astype(float)
 
 
 def _most_similar(samples: Floats, profiles: Floats) -> Ints:

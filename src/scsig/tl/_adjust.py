@@ -12,11 +12,11 @@ from .._core import keys, storage
 from .._core.limits import require_memory
 from .._core.messages import require_choice
 from .._core.names import order_by_name
-from .._core.reference import Reference, load_reference, made_from, read_fit_record
+from .._core.reference import Reference, fitted_size_factors, load_reference, made_from, read_fit_record
 from .._core.source import Data, Source
 from .._multilevel.predictive import draw_central
 from .._parallel import map_blocks
-from ._samples import finest_label, read_counts, read_size_factors
+from ._samples import finest_label, read_counts
 
 _GENES_PER_BLOCK = 2_000
 
@@ -91,7 +91,7 @@ def adjust(
     if method == "subtract":
         counts = read_counts(source, reference.layer)
         with np.errstate(invalid="ignore"):  # A sample without counts has size factor 0.
-            adjusted = counts * np.exp(-study_effect) / read_size_factors(source, counts)[:, None].astype(np.float32)
+            adjusted = counts * np.exp(-study_effect) / fitted_size_factors(source, key)[:, None].astype(np.float32)
     else:
         node = finest_label(source, list(read_fit_record(source, key)["cell_type_columns"]))
         node = node.where(~np.isnan(study_effect).all(axis=1))

@@ -20,8 +20,17 @@ from .._core.source import Data, Source
 from .._multilevel.fit import estimate_hyperparameters, fit_genes
 from .._multilevel.posterior import Posterior
 from .._multilevel.priors import Hyperparameters
+from ..pp._size_factors import compute_size_factors
 from ._multilevel_tables import node_tables, study_effects
-from ._samples import blank_filled_zeros, cut_levels, read_counts, read_labels, read_size_factors, usable_nodes
+from ._samples import (
+    blank_filled_zeros,
+    cut_levels,
+    given_size_factors,
+    read_counts,
+    read_labels,
+    require_counts_in_each_study,
+    usable_nodes,
+)
 
 # The grids of overdispersion and of the study SD cannot follow priors beyond these.
 _LOWEST = {"overdispersion_sd": 0.2, "abundance_scale": 0.01, "study_sd_shape": 1.0, "study_sd_rate": 0.01}
@@ -40,6 +49,7 @@ def fit_multilevel(
     study_correlation: float | None = None,
     hyperparameters: Mapping[str, float] | None = None,
     genes: Sequence[str] | None = None,
+    infer_unmeasured: bool = True,
     client: Any = None,
     nuts_options: Mapping[str, Any] | None = None,
     rng: Seed = 0,
@@ -74,6 +84,8 @@ def fit_multilevel(
         Values to hold, under the names of ``uns[key_added]["hyperparameters"]``. The rest are estimated.
     genes
         Fit only these; the others are NaN. Size factors and hyperparameters still come from all genes.
+    infer_unmeasured
+        As in :func:`scsig.pp.pseudobulk`, for studies that another tool joined with zeros in the gaps.
     client
         A :class:`distributed.Client` to fit the blocks of genes on, instead of this process's threads.
     nuts_options
@@ -106,8 +118,9 @@ def fit_multilevel(
         With NUTS: R-hat and bulk effective sample size of α, and the share of divergent transitions.
     ``layers["study_effect"]``
         The effect of each sample's study on its type, on the log scale.
-    ``obs["size_factor"]``
-        Computed as in :func:`scsig.pp.size_factors`, if it was absent.
+    ``obs["size_factor"]``, ``obs["multilevel_own_size_factor"]``
+        Computed as in :func:`scsig.pp.size_factors`, unless you gave the first. The second tells a later fit that
+        these are not yours, so that it computes its own, unless genes were dropped since.
     ``uns["multilevel"]``
         The keys, the method, the hierarchy and the ``"hyperparameters"``.
 
@@ -130,8 +143,13 @@ def fit_multilevel(
     chosen = slice(None) if genes is None else positions_of(genes, source.adata.var_names)
     labels = read_labels(source, cell_type_key, study_key, hierarchy)
     _require_room(source, labels.node.nunique() + len(set(labels.hierarchy.parent.values())), labels.study.nunique())
-    counts = blank_filled_zeros(read_counts(source, layer), source, layer, labels)
-    size_factor = read_size_factors(source, counts)
+    counts = read_counts(source, layer)
+    require_counts_in_each_study(counts, source, layer, labels)
+    if infer_unmeasured:
+        counts = blank_filled_zeros(counts, source, labels)
+    depths = {}
+    if (size_factor := given_size_factors(source, counts, layer)) is None:
+        size_factor = depths[keys.slot(key_added, keys.OWN_SIZE_FACTOR)] = compute_size_factors(counts)[1]
     node = usable_nodes(labels, size_factor)
     tree = labels.hierarchy.restricted_to(node.dropna())
     levels = cut_levels(node, labels.study, size_factor, tree)
@@ -155,6 +173,8 @@ def fit_multilevel(
         node_tables(levels, posteriors, priors[-1].study_correlation),
         study_correlation=priors[-1].study_correlation,
         n_studies=levels[-1].design.n_studies,
+        n_samples=source.adata.n_obs,
+        n_genes=source.adata.n_vars,
         cell_type_key=labels.columns[-1],
         cell_type_columns=np.array(labels.columns, dtype=object),
         study_key=labels.study_key,
@@ -167,7 +187,7 @@ def fit_multilevel(
     effect_slot = keys.own_slot(keys.STUDY_EFFECT, key_added, keys.MULTILEVEL)
     result = replace(
         result,
-        obs={keys.SIZE_FACTOR: size_factor},
+        obs={keys.SIZE_FACTOR: size_factor} | depths,
         layers={effect_slot: study_effects(levels, posteriors, counts)},
     )
     duplicate = source.store(result, copy=copy)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from .._arrays import Floats
 from .._core import keys
@@ -14,7 +13,7 @@ from .._core.scale import ValueRange, require_counts
 from .._core.source import Source
 from .._multilevel.design import Design, group_samples
 from ..pp._absent_genes import find_unmeasured
-from ..pp._size_factors import compute_size_factors
+from ..pp._groups import about_study
 
 
 @dataclass(frozen=True)
@@ -75,27 +74,38 @@ def read_counts(source: Source, layer: str | None) -> Floats:
     return counts
 
 
-def blank_filled_zeros(counts: Floats, source: Source, layer: str | None, labels: Labels) -> Floats:
-    """Put NaN where a sparse outer join seems to have filled in zeros, which would make false markers."""
+def require_counts_in_each_study(counts: Floats, source: Source, layer: str | None, labels: Labels) -> None:
+    """Refuse a study of logarithms, which the high counts of the others would hide."""
+    for name, rows in labels.study.groupby(labels.study.to_numpy()).indices.items():
+        if ValueRange(0, np.fmax.reduce(counts[rows], axis=None, initial=0), False).why_not_counts():
+            with about_study(name):
+                require_counts(ValueRange.of(counts[rows]), source, layer)
+
+
+def blank_filled_zeros(counts: Floats, source: Source, labels: Labels) -> Floats:
+    """Put NaN where an outer join seems to have filled in zeros, which would make false markers."""
     labelled = (labels.node.notna() & labels.study.notna()).to_numpy()
     study, names = pd.factorize(labels.study[labelled])
-    if not sparse.issparse(source.matrix(layer)) or len(names) < 2 or keys.MEASURED in source.adata.varm:
+    judged = keys.MEASURED in source.adata.varm or "study_key" in source.adata.uns.get(keys.PSEUDOBULK, {})
+    if judged or len(names) < 2 or np.isnan(counts.sum()):
         return counts
-    unmeasured = find_unmeasured(counts[labelled], study, pd.factorize(labels.node[labelled])[0])
+    cell_type = pd.factorize(labels.node[labelled])[0]
+    unmeasured = find_unmeasured(counts if labelled.all() else counts[labelled], study, cell_type)
     if unmeasured.any():
         warn(
             f"In {listing(names[unmeasured.any(axis=1)])}, {unmeasured.any(axis=0).sum():,} genes have no count "
             "although other studies say they should, and are taken as not measured. `scsig.pp.concat_studies` "
-            "records what was measured; a dense matrix keeps its zeros."
+            "records what was measured; `infer_unmeasured=False` keeps the zeros."
         )
-        counts[labelled] = np.where(unmeasured[study], np.nan, counts[labelled])  # A dense copy, and ours.
+        counts = counts.copy()  # It may be the user's own array.
+        counts[labelled] = np.where(unmeasured[study], np.nan, counts[labelled])
     return counts
 
 
-def read_size_factors(source: Source, counts: Floats) -> Floats:
-    """Return ``obs["size_factor"]``, or compute it. A sample without counts gets 0."""
-    if not source.has_column(keys.SIZE_FACTOR):
-        return compute_size_factors(counts)[1]
+def given_size_factors(source: Source, counts: Floats, layer: str | None) -> Floats | None:
+    """Return ``obs["size_factor"]``, 0 for a sample without counts, unless it has to be computed."""
+    if not source.has_column(keys.SIZE_FACTOR) or _left_by_another_fit(source, layer):
+        return None
     size_factor = pd.to_numeric(source.column(keys.SIZE_FACTOR), errors="coerce").to_numpy(float, na_value=np.nan)
     usable = np.isfinite(size_factor) & (size_factor > 0)
     if len(unusable := source.adata.obs_names[~usable][(counts[~usable] > 0).any(axis=1)]):
@@ -104,6 +114,20 @@ def read_size_factors(source: Source, counts: Floats) -> Floats:
             "Run `scsig.pp.size_factors`, or drop the column."
         )
     return np.where(usable, size_factor, 0.0)
+
+
+def _left_by_another_fit(source: Source, layer: str | None) -> bool:
+    """Tell whether a fit computed the size factors. They suit neither other counts nor a join with other samples.
+
+    Those of the same counts are kept once genes have been dropped: the remaining genes may all be markers.
+    """
+    suffix, (n_samples, n_genes) = keys.slot("", keys.OWN_SIZE_FACTOR), source.adata.shape
+    for name in source.adata.obs.columns:
+        if str(name).endswith(suffix) and source.column(name).equals(source.column(keys.SIZE_FACTOR)):
+            fit = source.adata.uns.get(name.removesuffix(suffix), {})
+            same_counts = fit.get("layer") == layer and n_samples <= fit.get("n_samples", 0)
+            return not (same_counts and n_genes < fit["n_genes"])
+    return False
 
 
 def usable_nodes(labels: Labels, size_factor: Floats) -> pd.Series:
