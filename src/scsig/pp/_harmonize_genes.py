@@ -1,8 +1,7 @@
-"""Bring the gene and cell-type names of a study into a common vocabulary."""
+"""Bring the gene names of a study into a common vocabulary."""
 
-from collections.abc import Mapping
 from copy import deepcopy
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,12 +12,11 @@ from .._arrays import Ints
 from .._core import keys, storage
 from .._core.genes import plain_names, warn_of_dates
 from .._core.messages import listing, unknown_name, warn
-from .._core.source import Data, Source, as_labels
+from .._core.source import Data, Source
 from ._group_sums import value_range
 from ._pieces import require_in_memory
 from ._tables import all_obs
-
-Translation: TypeAlias = "Mapping[Any, Any] | pd.Series | pd.DataFrame"
+from ._translation import Translation, as_text, name_pairs
 
 
 def harmonize_genes(adata: Data, mapping: "str | Translation | None" = None, *, modality: str | None = None) -> AnnData:
@@ -84,83 +82,16 @@ def harmonize_genes(adata: Data, mapping: "str | Translation | None" = None, *, 
     return result
 
 
-def harmonize_cell_types(
-    adata: Data, mapping: Translation, *, cell_type_key: str = keys.CELL_TYPE, modality: str | None = None
-) -> None:
-    """Rename and merge cell types, in place.
-
-    Parameters
-    ----------
-    adata
-        Labelled cells or samples.
-    mapping
-        A dict or Series from old to new names, or a table whose first two columns hold them. ``None`` as a new name
-        takes the label away, so that :func:`pseudobulk` leaves those cells out. Types that it does not mention keep
-        their names, with a warning.
-    cell_type_key
-        The ``obs`` column of cell types.
-    modality
-        The modality to use, for a MuData.
-
-    Returns
-    -------
-    Writes ``obs[cell_type_key]``, and keeps the first labels in ``obs["<cell_type_key>_original"]``.
-
-    Examples
-    --------
-    >>> import scsig
-    >>> cells = scsig.datasets.atlas(n_types=3)
-    >>> scsig.pp.harmonize_cell_types(cells, {"T": "Lymphocyte", "B": "Lymphocyte", "Monocyte": "Myeloid"})
-    >>> list(cells.obs["cell_type"].cat.categories)
-    ['Lymphocyte', 'Myeloid']
-    """
-    source = Source(adata, modality)
-    labels = as_labels(source.column(cell_type_key)).remove_unused_categories()
-    pairs = _pairs(mapping).drop_duplicates()
-    if len(torn := pairs["old"][pairs["old"].duplicated()].unique()):
-        raise ValueError(f"The mapping gives more than one new name to {listing(torn)}.")
-    new_name, present = pairs.set_index("old")["new"], _as_text(labels.categories)
-    unmapped = present[~present.isin(pairs["old"]) & ~present.isin(pairs["new"])]
-    if len(unmapped) == len(present):
-        raise ValueError(
-            f"The mapping ({listing(pairs['old'], 3)}) has none of the cell types ({listing(present, 3)})."
-        )
-    if len(unmapped):
-        warn(f"The mapping lacks {len(unmapped):,} cell types, which keep their names: {listing(unmapped, 12)}.")
-    renamed = as_labels(pd.Series([new_name.get(name, name) for name in present]))
-    if (original := f"{cell_type_key}_original") not in source.adata.obs:
-        source.adata.obs[original] = labels
-    source.adata.obs[cell_type_key] = renamed.take(labels.codes, allow_fill=True)
-
-
-def _as_text(names: Any) -> pd.Index:
-    """Return names as text. Entrez ids turn into floats once one of them is missing."""
-    values = pd.Series(np.asarray(names, dtype=object)).infer_objects()
-    return plain_names(pd.Index((values.convert_dtypes() if values.dtype.kind == "f" else values).astype(object)))
-
-
-def _pairs(mapping: Translation) -> pd.DataFrame:
-    if isinstance(mapping, pd.DataFrame) and mapping.shape[1] > 1:
-        old, new = mapping.iloc[:, 0], mapping.iloc[:, 1]
-    elif isinstance(mapping, pd.DataFrame | pd.Series):
-        old, new = mapping.index, mapping.to_numpy().ravel()
-    elif isinstance(mapping, Mapping):
-        old, new = list(mapping), list(mapping.values())
-    else:
-        raise TypeError(f"`mapping` must be a dict, a Series or a table, not a {type(mapping).__name__}.")
-    return pd.DataFrame({"old": _as_text(old), "new": _as_text(new)})
-
-
 def _new_gene_names(adata: AnnData, mapping: "str | Translation | None") -> pd.Index:
     """Return a name for each gene, empty where there is none."""
     if isinstance(mapping, str):
         if mapping not in adata.var:
             raise unknown_name("var column", mapping, adata.var.columns)
-        names = _as_text(adata.var[mapping])
+        names = as_text(adata.var[mapping])
     else:
         names = plain_names(adata.var_names)
     if mapping is not None and not isinstance(mapping, str):
-        pairs = _pairs(mapping)
+        pairs = name_pairs(mapping)
         pairs = pairs[(pairs != "").all(axis="columns")].drop_duplicates("old")
         mapped = pairs.set_index("old")["new"].reindex(names)
         if mapped.isna().all() and not names.isin(pairs["new"]).any():
