@@ -17,7 +17,7 @@ from .._core.scale import require_counts
 from .._core.source import Data, Source, as_labels
 from ._group_sums import value_range
 from ._groups import about_study
-from ._harmonize import harmonize_genes
+from ._harmonize_genes import harmonize_genes
 from ._pieces import require_in_memory
 from ._tables import agreed_rows, all_obs, require_overlap, stack_tables, unique_names
 
