@@ -191,3 +191,32 @@ def test_a_reference_that_lost_a_column_still_gives_its_shares(bulk, reference, 
     trimmed = reference.copy()
     del trimmed.obs[column]
     pd.testing.assert_frame_equal(shares(bulk, trimmed), shares(bulk, reference))
+
+
+def test_a_reference_from_moments_is_not_used_stale(bulk, reference):
+    moments = scsig.pp.reference_from_moments(means(reference), reference.varm["multilevel_sd"])
+    assert list(shares(bulk, moments[::-1])) == list(means(reference))
+    with pytest.raises(ValueError, match=r"removed.*reference_from_moments"):
+        shares(bulk, moments[:3])
+    moments.obs["cell_type"] = moments.obs["cell_type"].to_numpy()[::-1]
+    with pytest.raises(ValueError, match=r"labels.*have changed"):
+        shares(bulk, moments)
+
+
+def test_transposed_references_are_named(cells, samples, bulk, reference):
+    for call in (
+        lambda: pseudobulk(cells.T),
+        lambda: fitted(samples.T),
+        lambda: scsig.tl.deconvolve_linear(bulk, np.exp(means(reference)).T),
+    ):
+        with pytest.raises((KeyError, ValueError), match="transposed"):
+            call()
+
+
+@pytest.mark.xfail(reason="every sample has the same say in what is learnt of the cohort")
+@pytest.mark.parametrize("n_reads", [20, 2000])
+def test_a_failed_library_leaves_the_other_samples_alone(real, n_reads):
+    bulk, reference = real("bulk/finotello"), fitted(scsig.pp.pseudobulk(real("cells/pbmc3k"), "cell_type"))
+    expected = shares(bulk[1:], reference)
+    bulk.X[0] = np.random.default_rng(0).poisson(n_reads * (bulk.X[0] / bulk.X[0].sum()))
+    np.testing.assert_allclose(shares(bulk, reference)[1:], expected, atol=0.03)

@@ -136,7 +136,8 @@ def read_fit_record(source: Source, key: str) -> Mapping[str, Any]:
     if "fit_id" not in record:
         raise KeyError(f"uns[{key!r}] is not a fitted reference. Run `scsig.{_MADE_BY}` first.")
     if fitted := record.get("fingerprints"):
-        way_out = f"since uns[{key!r}] was fitted, so that result is stale. Please refit with `scsig.{_MADE_BY}`."
+        call = _MADE_BY if record["n_studies"] else "pp.reference_from_moments"
+        way_out = f"since uns[{key!r}] was fitted, so that result is stale. Please refit with `scsig.{call}`."
         if fitted["samples"] != _fingerprint(source):
             raise ValueError(f"Samples were removed, added or renamed {way_out}")
         # A modality taken out of its MuData has lost the container's columns, and is none the worse.

@@ -50,6 +50,8 @@ class Source:
     def column(self, key: str) -> pd.Series:
         """Return an ``obs`` column of the modality, or else of its container, aligned by name."""
         if not self.has_column(key):
+            if key in self.adata.var.columns:
+                raise KeyError(f"{key!r} is in var and not in obs. If the table is transposed, pass `adata.T`.")
             raise unknown_name("obs column", key, [*self.adata.obs.columns, *self.data.obs.columns])
         owner = self.adata if key in self.adata.obs.columns else self.data
         column = owner.obs[key]

@@ -6,7 +6,9 @@ from anndata import AnnData
 
 from .._core import keys, storage
 from .._core import reference as stored
+from .._core.hierarchy import Hierarchy
 from .._core.messages import listing
+from .._core.source import Source
 
 # e to this power is far beyond any count.
 _LARGEST_LOG = 30
@@ -56,7 +58,9 @@ def reference_from_moments(log_mean: pd.DataFrame, log_sd: pd.DataFrame) -> AnnD
         stored.STUDY_SD: 0 * mean,
         stored.OVERDISPERSION: np.expm1(sd**2).where(mean.notna()),
     }
-    storage.write(reference, stored.reference_result(keys.MULTILEVEL, tables, study_correlation=0.0, n_studies=0))
+    rows = stored.describe_samples(Source(reference), [keys.CELL_TYPE], Hierarchy())
+    result = stored.reference_result(keys.MULTILEVEL, tables, study_correlation=0.0, n_studies=0, **rows)
+    storage.write(reference, result)
     return reference
 
 

@@ -96,6 +96,12 @@ def deconvolve_linear(
         raise ValueError(f"Each cell type needs a name of its own, but the result would have {listing(labels, 30)}.")
 
     source = Source(bulk, modality)
+    genes = source.adata.var_names
+    if signature.columns.isin(genes).mean() > 0.5 > signature.index.isin(genes).mean():
+        raise ValueError(
+            f"The signature's types look like genes ({listing(signature.columns, 3)}), so it is transposed. "
+            "Pass `signature.T`."
+        )
     match = match_genes(source.adata, signature.index)
     expression = source.dense(layer)
     shared = signature.iloc[match.reference]
