@@ -163,21 +163,21 @@ def test_repeated_sample_names_change_nothing(cells, reference, bulk):
     np.testing.assert_allclose(shares(bulk, fitted(samples)), expected, atol=1e-4)
 
 
-@pytest.mark.xfail(reason="a type's RNA is summed over the genes that remain")
+@pytest.mark.xfail(strict=True, reason="a type's RNA is summed over the genes that remain")
 def test_shares_do_not_depend_on_which_genes_of_a_fitted_reference_are_kept(bulk, reference):
     marker_of = reference.var["marker_of"]
     genes = marker_of.index[marker_of.notna() & (marker_of != "T") | (np.arange(N_GENES) % 5 == 0)]
     np.testing.assert_allclose(shares(bulk, reference[:, genes]), shares(bulk[:, genes], reference), atol=0.01)
 
 
-@pytest.mark.xfail(reason="filled zeros are taken as measured")
+@pytest.mark.xfail(strict=True, reason="filled zeros are taken as measured")
 def test_zeros_of_an_outer_join_of_bulk_samples_do_not_move_their_shares(bulk, reference):
     bulk.X = sparse.csr_matrix(bulk.X)
     joined = ad.concat([bulk[:4], bulk[4:, ::2]], join="outer")
     assert (shares(joined, reference) - shares(bulk, reference)).abs().mean(axis=None) < 0.02
 
 
-@pytest.mark.xfail(reason="equal depths are taken as equal RNA per cell")
+@pytest.mark.xfail(strict=True, reason="equal depths are taken as equal RNA per cell")
 def test_cells_normalised_to_one_depth_say_nothing_of_rna_per_cell(cells, bulk):
     normalised = cells.copy()
     normalised.X = sparse.csr_matrix(cells.X.multiply(1e4 / cells.X.sum(axis=1)))
@@ -185,7 +185,7 @@ def test_cells_normalised_to_one_depth_say_nothing_of_rna_per_cell(cells, bulk):
     assert bulk.uns["blade"]["kind"] == "rna"
 
 
-@pytest.mark.xfail(reason="RNA per cell reads both columns unchecked")
+@pytest.mark.xfail(strict=True, reason="RNA per cell reads both columns unchecked")
 @pytest.mark.parametrize("column", ["size_factor", "study"])
 def test_a_reference_that_lost_a_column_still_gives_its_shares(bulk, reference, column):
     trimmed = reference.copy()
@@ -213,7 +213,7 @@ def test_transposed_references_are_named(cells, samples, bulk, reference):
             call()
 
 
-@pytest.mark.xfail(reason="every sample has the same say in what is learnt of the cohort")
+@pytest.mark.xfail(strict=True, reason="every sample has the same say in what is learnt of the cohort")
 @pytest.mark.parametrize("n_reads", [20, 2000])
 def test_a_failed_library_leaves_the_other_samples_alone(real, n_reads):
     bulk, reference = real("bulk/finotello"), fitted(scsig.pp.pseudobulk(real("cells/pbmc3k"), "cell_type"))

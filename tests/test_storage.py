@@ -127,6 +127,7 @@ def test_a_reference_on_disk_gives_the_same_results(reference, bulk, form, tmp_p
         reference.copy().write_h5ad(tmp_path / "reference.h5ad")
         on_disk = ad.read_h5ad(tmp_path / "reference.h5ad", backed="r")
     else:
+        pytest.importorskip("dask")
         pytest.importorskip("xarray")
         reference.copy().write_zarr(tmp_path / "reference.zarr")
         on_disk = ad.experimental.read_lazy(tmp_path / "reference.zarr")
