@@ -111,3 +111,13 @@ def test_mixture_quantiles_invert_the_distribution_function():
     weight, means, sds = np.array([0.6, 0.3, 0.1]), np.array([0.0, 0.4, -1.0]), np.array([0.3, 1.0, 2.5])
     quantiles = mixture_quantiles(weight, means, sds**2)
     np.testing.assert_allclose(stats.norm.cdf(quantiles[:, None], means, sds) @ weight, QUANTILES, atol=2e-3)
+
+
+def test_closely_correlated_study_effects_converge():
+    # With two studies and r near 1, types can overshoot each other's study effects in turn, for ever.
+    random = np.random.default_rng(0)
+    cell_type, study = np.arange(32) // 8, np.arange(32) // 4 % 2
+    effects = random.normal(0, 1, (2, 300))[study] * random.gamma(2, 0.4, (4, 300))[cell_type]
+    counts = random.poisson(np.exp(random.normal(6, 1, (4, 300))[cell_type] + effects)).astype(float)
+    fit = fit_block(counts, group_samples(cell_type, study, np.ones(32)), DEEP._replace(study_correlation=0.97))
+    assert fit.converged.mean() > 0.99

@@ -16,6 +16,8 @@ from .sites import N_POINTS, Sites, empty_sites, pass_through, start_sites
 from .vector_math import rough_exp
 
 _SWEEPS_ON_FIRST_SITES = 2  # These cost little, and bring the grids and shared effects close.
+# All types react to each other's u at once. Where they overshoot in turn, half steps end the cycle.
+_SWEEPS_AT_FULL_STEP = 4
 _MOST_SWEEPS = 30
 _TOLERANCE = 0.03  # in posterior SDs
 _GRID_TOLERANCE = 0.3  # in steps: a grid need only hold the posterior of ρ
@@ -128,7 +130,10 @@ def _propagate(
             if converged[gene]:
                 break
             if linked:
-                share_study_effects(design, prior.study_correlation, sites, beliefs, gene, covariance[gene], moved)
+                step = 1.0 if sweep < _SWEEPS_AT_FULL_STEP else 0.5
+                share_study_effects(
+                    design, prior.study_correlation, sites, beliefs, gene, step, covariance[gene], moved
+                )
 
         for unit in range(n_units):
             if table.n_samples[gene, unit] == 0:

@@ -25,10 +25,18 @@ _FLAT = 1e-5  # a precision that only keeps unmeasured types from being singular
 
 @kernel
 def share_study_effects(
-    design: Design, correlation: float, sites: Sites, beliefs: Beliefs, gene: int, covariance: Floats, moved: Floats
+    design: Design,
+    correlation: float,
+    sites: Sites,
+    beliefs: Beliefs,
+    gene: int,
+    step: float,
+    covariance: Floats,
+    moved: Floats,
 ) -> None:
     """Set each unit's belief about u from the other types of its study, and add its largest change to ``moved``.
 
+    Its mean goes only ``step`` of the way, but ``moved`` counts all of it, so a short step cannot pass for convergence.
     ``covariance`` becomes what u adds to the covariance of α that `combine_sites` finds, at ρ = 1.
     """
     n_types, n_units = len(design.type_start) - 1, len(design.unit_type)
@@ -105,9 +113,10 @@ def share_study_effects(
         shared = study_shift[study] / study_precision[study]
         own_pull = loading[a] * (unit_shift[unit] - unit_precision[unit] * (mean[a] + loading[a] * shared))
         shared -= sites.shared_variance[gene, unit] * own_pull
+        change = shared - sites.shared_mean[gene, unit]
         if unit_precision[unit] > 0:
-            moved[a] = max(moved[a], abs(shared - sites.shared_mean[gene, unit]))
-        sites.shared_mean[gene, unit] = shared
+            moved[a] = max(moved[a], abs(change))
+        sites.shared_mean[gene, unit] += step * change
     for a in range(n_types):
         covariance[a, a] = max(covariance[a, a] - 1 / type_precision[a], 0.0)
         for b in range(n_types):
