@@ -8,6 +8,20 @@ from . import keys
 from .names import order_by_name
 from .reference import MARKER_SCORE, Reference
 
+DEFAULT_LEVEL, DEFAULT_BACKGROUND = 0.975, 1.0
+
+
+def require_level(level: float) -> None:
+    """Refuse a posterior probability that gives no lower bound."""
+    if not 0.5 <= level < 1:
+        raise ValueError(f"`level` must be at least 0.5 and below 1, not {level}.")
+
+
+def require_number_of_genes(n: int) -> None:
+    """Refuse an ``n`` that is no positive whole number."""
+    if n != int(n) or n < 1:
+        raise ValueError(f"`n` must be a whole number of at least 1, not {n!r}.")
+
 
 def marker_slots(key: str) -> tuple[str, str]:
     """Name the ``varm`` tables of second-fold-changes and of their lower bounds."""

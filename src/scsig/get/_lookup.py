@@ -9,14 +9,18 @@ import pandas as pd
 from .._arrays import Floats, Ints
 from .._core import keys
 from .._core.genes import plain_names
-from .._core.markers import best_first, rivals_of
+from .._core.markers import (
+    DEFAULT_BACKGROUND,
+    DEFAULT_LEVEL,
+    best_first,
+    require_level,
+    require_number_of_genes,
+    rivals_of,
+)
 from .._core.messages import listing, unknown_name, warn
 from .._core.reference import Reference, load_reference
 from .._core.source import Data, Source
 from .._multilevel.markers import above_background, lower_bound
-
-# As `tl.rank_markers` has them by default.
-_LEVEL, _BACKGROUND = 0.975, 1.0
 
 
 def types_marked_by(
@@ -59,8 +63,7 @@ def types_marked_by(
     >>> list(scsig.get.types_marked_by(samples, gene)["cell_type"])
     ['B']
     """
-    if not 0.5 <= level < 1:
-        raise ValueError(f"`level` must be at least 0.5 and below 1, not {level}.")
+    require_level(level)
     reference = _of_genes(load_reference(Source(adata, modality), key), genes)
     types = range(len(reference.cell_types))
     pairs = np.array([[_compare(reference, own, rival, level) for rival in types] for own in types])
@@ -116,7 +119,7 @@ def contrast(
         raise ValueError(f"{first!r} and {second!r} cannot be contrasted: one is, or contains, the other.")
     tables = []
     for own, cell_type in enumerate(reference.cell_types):
-        ratio, bound, score = _compare(reference, own, 1 - own, _LEVEL)
+        ratio, bound, score = _compare(reference, own, 1 - own, DEFAULT_LEVEL)
         columns = {"gene": reference.genes, "log2_fold_change": ratio, "lower_bound": bound, "score": score}
         order = best_first(pd.DataFrame(score, reference.genes))[:, 0]
         tables.append(pd.DataFrame({"cell_type": cell_type} | columns).iloc[order[ratio[order] > 0][: n and int(n)]])
@@ -160,7 +163,7 @@ def match_types(
     if reference.genes.empty:
         raise ValueError("None of `genes` is measured in every cell type.")
     # Taking each abundance at the low end of its posterior keeps a thinly sampled type from winning by noise.
-    abundance = np.exp(reference.mean - reference.sd) + _BACKGROUND
+    abundance = np.exp(reference.mean - reference.sd) + DEFAULT_BACKGROUND
     votes = pd.DataFrame(abundance / abundance.sum(axis=1, keepdims=True), reference.genes, reference.cell_types)
     winners = votes.idxmax(axis="columns").iloc[np.argsort(-votes.max(axis="columns").to_numpy(), kind="stable")]
     rows = [(name, votes[name].mean(), ", ".join(winners.index[winners == name])) for name in votes]
@@ -173,17 +176,11 @@ def gene_names(genes: str | Iterable[str]) -> pd.Index:
     return pd.Index([genes] if isinstance(genes, str) else list(genes), dtype=object).astype(str).unique()
 
 
-def require_number_of_genes(n: int) -> None:
-    """Refuse an ``n`` that is no positive whole number."""
-    if n != int(n) or n < 1:
-        raise ValueError(f"`n` must be a whole number of at least 1, not {n!r}.")
-
-
 def _compare(reference: Reference, own: int, rival: int, level: float) -> tuple[Floats, Floats, Floats]:
     """Return each gene's log2 ratio between two types, its lower bound, and its score."""
     mean = reference.mean
     bound = lower_bound(mean, reference.contrast_sd, own, [rival], level)
-    score = above_background(bound, mean[:, own], reference.sd[:, own], level, _BACKGROUND)
+    score = above_background(bound, mean[:, own], reference.sd[:, own], level, DEFAULT_BACKGROUND)
     return (mean[:, own] - mean[:, rival]) / np.log(2), bound, score
 
 

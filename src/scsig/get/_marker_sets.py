@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from .._core import keys
+from .._core.markers import require_number_of_genes
 from .._core.messages import listing, warn
 from .._core.source import Data
-from ._lookup import gene_names, require_number_of_genes
+from ._lookup import gene_names
 from ._markers import markers
 
 

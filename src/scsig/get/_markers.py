@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from .._core import keys, storage
-from .._core.markers import best_first, marker_slots, rivals_of
+from .._core.markers import best_first, marker_slots, require_number_of_genes, rivals_of
 from .._core.messages import unknown_name
 from .._core.reference import load_reference, require_same_fit
 from .._core.source import Data, Source
@@ -49,8 +49,8 @@ def markers(
     >>> len(scsig.get.markers(samples, n=2))
     10
     """
-    if n is not None and (n != int(n) or n < 1):
-        raise ValueError(f"`n` must be a whole number of at least 1, not {n!r}.")
+    if n is not None:
+        require_number_of_genes(n)
     source = Source(adata, modality)
     record = storage.read_record(source.adata, key, "tl.rank_markers")
     fit_key = require_same_fit(source, key, "tl.rank_markers")

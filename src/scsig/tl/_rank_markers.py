@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._core import keys, storage
-from .._core.markers import best_first, marker_slots, rivals_of
+from .._core.markers import DEFAULT_BACKGROUND, DEFAULT_LEVEL, best_first, marker_slots, require_level, rivals_of
 from .._core.messages import listing, warn
 from .._core.reference import load_reference, made_from
 from .._core.source import Data, Source
@@ -22,8 +22,8 @@ def rank_markers(
     *,
     cell_types: Sequence[str] | None = None,
     siblings: bool = False,
-    level: float = 0.975,
-    background: float = 1.0,
+    level: float = DEFAULT_LEVEL,
+    background: float = DEFAULT_BACKGROUND,
     key: str = keys.MULTILEVEL,
     key_added: str = keys.RANK_MARKERS,
     modality: str | None = None,
@@ -81,8 +81,7 @@ def rank_markers(
     storage.require_valid_key(key_added)
     if key_added == key:
         raise ValueError(f"`key_added` would overwrite the fit in uns[{key!r}].")
-    if not 0.5 <= level < 1:
-        raise ValueError(f"`level` must be at least 0.5 and below 1, not {level}.")
+    require_level(level)
     if not 0 <= background < np.inf:
         raise ValueError(f"`background` must be a number of at least 0, not {background}.")
     reference = load_reference(source, key)
