@@ -33,9 +33,9 @@ class Groups:
         """Tell whether ``column`` is constant within every group."""
         # Most columns that vary give themselves away in the first cells.
         for n_cells in (_CELLS_TO_GLANCE_AT, len(column)):
-            group, values = self.of_cell[:n_cells], column.array[:n_cells]
+            group, values = self.of_cell[:n_cells], column.iloc[:n_cells]
             try:
-                codes = values.codes if isinstance(values, pd.Categorical) else pd.factorize(values)[0]
+                codes = values.array.codes if isinstance(values.array, pd.Categorical) else values.factorize()[0]
             except TypeError:  # Lists and arrays are no labels.
                 return False
             typical = np.empty(len(self) + 1, dtype=codes.dtype)

@@ -49,7 +49,7 @@ def pieces_of(matrix: Any) -> Iterator[Piece]:
     if sparse.issparse(matrix) or (isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous):
         yield Piece(_EVERY, _EVERY, matrix)
         return
-    with progress(matrix.shape[0] * matrix.shape[1], "Summing cells") as bar:
+    with progress(matrix.shape[0] * matrix.shape[1], "Reading the matrix") as bar:
         bar.unit_scale = True
         for piece in _computed_pieces(matrix) if is_dask(matrix) else _stored_pieces(matrix):
             if 0 not in piece.values.shape:
