@@ -15,11 +15,14 @@ from .._core.limits import require_memory
 from .._core.messages import listing
 from .._core.scale import require_counts
 from .._core.source import Data, Source, as_labels
+from .._parallel import blocks
 from ._group_sums import value_range
 from ._groups import about_study
 from ._harmonize_genes import harmonize_genes
-from ._pieces import require_in_memory
+from ._pieces import require_in_memory, spans
 from ._tables import agreed_rows, all_obs, require_overlap, stack_tables, unique_names
+
+_VALUES_PER_BLOCK = 100_000
 
 
 @dataclass(frozen=True)
@@ -131,14 +134,7 @@ def _join(matrices: list[Any], positions: list[np.ndarray], n_genes: int) -> Any
     way_out = "Aggregate each study with `scsig.pp.pseudobulk` first."
     if any(sparse.issparse(matrix) for matrix in matrices):
         require_memory(16 * sum(matrix.size for matrix in matrices), "Joining the studies", way_out)
-        parts = []
-        for matrix, columns in zip(matrices, positions, strict=True):
-            own = sparse.csr_matrix(matrix)
-            indices = columns.astype(own.indices.dtype)[own.indices]
-            parts.append(sparse.csr_matrix((own.data, indices, own.indptr), shape=(own.shape[0], n_genes)))
-        joined = sparse.vstack(parts, format="csr")
-        joined.sort_indices()
-        return joined
+        return _join_sparse(list(map(sparse.csr_matrix, matrices)), positions, n_genes)
     precision = np.result_type(np.float32, *(matrix.dtype for matrix in matrices))
     n_rows = sum(len(matrix) for matrix in matrices)
     require_memory(n_rows * n_genes * precision.itemsize, "Joining the studies", way_out)
@@ -146,4 +142,17 @@ def _join(matrices: list[Any], positions: list[np.ndarray], n_genes: int) -> Any
     for matrix, columns in zip(matrices, positions, strict=True):
         joined[start : start + len(matrix), columns] = matrix
         start += len(matrix)
+    return joined
+
+
+def _join_sparse(matrices: list[Any], positions: list[np.ndarray], n_genes: int) -> Any:
+    """Stack the studies, and then renumber their genes in place, so that nothing is held twice."""
+    widened = [sparse.csr_matrix((own.data, own.indices, own.indptr), (own.shape[0], n_genes)) for own in matrices]
+    joined = sparse.vstack(widened, format="csr")
+    for span, columns in zip(spans(tuple(own.nnz for own in widened)), positions, strict=True):
+        indices = joined.indices[span]
+        if (columns != np.arange(len(columns))).any():
+            for block in blocks(len(indices), _VALUES_PER_BLOCK):
+                indices[block] = columns[indices[block]]
+    joined.sort_indices()
     return joined
