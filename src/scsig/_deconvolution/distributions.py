@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special, stats
 
-from .._arrays import Floats, Ints
+from .._arrays import Bools, Floats, Ints
 
 _SIZE_RANGE = (1e-4, 1e6)
 _BISECTIONS = 24
@@ -36,6 +36,11 @@ class Histograms:
         """Return the mean and the maximum-likelihood SD of a function of the count."""
         mean = self.mean(values)
         return mean, np.sqrt(self.mean((values - mean[self.owner]) ** 2))
+
+    def only(self, sets: Bools) -> "Histograms":
+        """Keep the marked sets, numbered anew."""
+        kept = sets[self.owner]
+        return Histograms((np.cumsum(sets) - 1)[self.owner[kept]], self.value[kept], self.frequency[kept])
 
     def modes(self) -> Floats:
         """Return each set's most frequent count; of several, the lowest."""
@@ -100,17 +105,16 @@ def _fit_rounded(counts: Histograms, transform: Callable[[Floats], Floats]) -> t
     edges = (transform(counts.value + np.array([[-0.5], [0.5]])) - centre[counts.owner]) / spread[counts.owner]
     point = np.array([np.ones_like(centre), np.zeros_like(centre)])
     best, step = _newton_step(counts, edges, point)
+    going = np.arange(len(best))  # Most sets settle long before the last one does.
     for _ in range(_MOST_NEWTON_STEPS):
-        trial = point + step / np.maximum(1, -2 * step[0] / point[0])  # The slope stays positive.
+        trial = point[:, going] + step / np.maximum(1, -2 * step[0] / point[0, going])  # The slope stays positive.
         reached, next_step = _newton_step(counts, edges, trial)
-        settled, better = np.abs(reached - best) < _LEAST_GAIN, reached > best
-        point, best, step = (
-            np.where(better, trial, point),
-            np.fmax(reached, best),
-            np.where(better, next_step, step / 2),
-        )
+        settled, better = np.abs(reached - best[going]) < _LEAST_GAIN, reached > best[going]
+        point[:, going[better]], best[going] = trial[:, better], np.fmax(reached, best[going])
         if settled.all():
             break
+        going, step = going[~settled], np.where(better, next_step, step / 2)[:, ~settled]
+        edges, counts = edges[:, ~settled[counts.owner]], counts.only(~settled)
     return best, centre + spread * point[1] / point[0], spread / point[0]
 
 
