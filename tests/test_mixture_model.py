@@ -9,13 +9,17 @@ from scsig._deconvolution.inputs import Cohort, Prior
 from scsig._deconvolution.mixture import Mixture, derivatives, residuals
 
 
+def exact(expression):
+    return Cohort(expression, np.zeros(len(expression)), np.ones(len(expression), dtype=bool))
+
+
 @pytest.mark.parametrize("variance", [0.1, 0.5, 1.0])
 def test_log_moments_of_the_sum_match_monte_carlo(variance):
     rng = np.random.default_rng(0)
     means, amounts = rng.lognormal(0, 1.5, (30, 6)), rng.dirichlet(np.ones(6))
     bulk = (means * rng.lognormal(-variance / 2, variance**0.5, (20_000, 30, 6))) @ amounts
     mixture = Mixture(means, np.full(means.shape, variance), noise=0.0)
-    fit = residuals(Cohort(bulk, np.zeros(len(bulk))), mixture, np.tile(amounts, (len(bulk), 1)))
+    fit = residuals(exact(bulk), mixture, np.tile(amounts, (len(bulk), 1)))
     np.testing.assert_allclose(fit.value.mean(axis=0), 0, atol=0.04)
     np.testing.assert_allclose(fit.value.var(axis=0), fit.variance[0], rtol=0.25 * variance + 0.03)
 
@@ -23,7 +27,7 @@ def test_log_moments_of_the_sum_match_monte_carlo(variance):
 def test_score_is_the_gradient_at_fixed_variances():
     rng = np.random.default_rng(1)
     mixture = Mixture(rng.lognormal(0, 1, (40, 5)), rng.uniform(0.1, 1, (40, 5)), noise=0.1, concentration=0.7)
-    cohort, amounts = Cohort(rng.lognormal(0, 1, (1, 40)), np.zeros(1)), rng.dirichlet(np.ones(5), 1)
+    cohort, amounts = exact(rng.lognormal(0, 1, (1, 40))), rng.dirichlet(np.ones(5), 1)
     variance = residuals(cohort, mixture, amounts).variance
 
     def log_posterior(step):

@@ -7,7 +7,7 @@ and each amplifies that bias by the inverse of its contrast. Weights therefore f
 import numpy as np
 
 from .._arrays import Bools, Floats, Ints
-from .inputs import Prior
+from .inputs import Cohort, Prior
 
 HALF_WEIGHT_RANK = 50
 FULL_WEIGHT_CONTRAST = 1.5  # On the log scale.
@@ -15,6 +15,15 @@ LEAD_PENALTY = 0.5
 LEAST_WEIGHT = 0.003
 NEGLIGIBLE = 0.01  # Relative to the largest weight.
 MOST_GENES = 2000
+ENOUGH_COMPLETE = 0.2
+
+
+def expressed_genes(cohort: Cohort) -> Bools:
+    """Mark the genes that fractions may rest on: where there are enough, only those measured in every sample."""
+    expressed = cohort.pooled().expression[0] > 0
+    # The mean of some samples has another composition than the cohort's, which would pass for a shift.
+    complete = expressed & np.isfinite(cohort.expression).all(axis=0)
+    return complete if complete.sum() >= ENOUGH_COMPLETE * expressed.sum() else expressed
 
 
 def marker_weights(prior: Prior, usable: Bools) -> Floats:

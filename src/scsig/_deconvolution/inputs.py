@@ -1,10 +1,17 @@
 """What the deconvolution models start from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._arrays import Floats, Ints
+from .._arrays import Bools, Floats, Ints
+
+# A library has failed if it is this much shallower than the cohort's median, and has few reads a gene.
+_FAILED_DEPTH_RATIO = 20
+_FAILED_READS_PER_GENE = 5
+# Zeros were filled in if a sample lacks this share of the genes of which every type should give it many reads.
+_FILLED_SHARE = 0.1
+_MANY_READS = 30
 
 
 @dataclass(frozen=True)
@@ -31,21 +38,22 @@ class Cohort:
 
     expression: Floats  # samples × genes, linear; NaN where unmeasured
     one_read: Floats  # samples; what a single read adds to expression, or 0 where counting noise is absent
+    sound: Bools  # samples; false for a failed library, which has no say in what is learnt of the cohort
 
     def of_genes(self, genes: Ints | slice) -> "Cohort":
         """Return some genes, in double precision."""
-        return Cohort(np.asarray(self.expression[:, genes], dtype=float), self.one_read)
+        return replace(self, expression=np.asarray(self.expression[:, genes], dtype=float))
 
-    def of_samples(self, samples: Ints | slice) -> "Cohort":
+    def of_samples(self, samples: Ints | Bools | slice) -> "Cohort":
         """Return some samples."""
-        return Cohort(self.expression[samples], self.one_read[samples])
+        return Cohort(self.expression[samples], self.one_read[samples], self.sound[samples])
 
     def pooled(self) -> "Cohort":
         """Return the mean sample. Mixing is linear, so it is the mixture of the cohort's mean amounts."""
-        n_measured = np.isfinite(self.expression).sum(axis=0)
+        counted = np.isfinite(self.expression) & self.sound[:, None]
         with np.errstate(invalid="ignore"):
-            mean = np.nansum(self.expression, axis=0, dtype=float) / n_measured
-        return Cohort(mean[None], self.one_read.mean(keepdims=True) / len(self.one_read))
+            mean = self.expression.sum(axis=0, dtype=float, where=counted) / counted.sum(axis=0)
+        return Cohort(mean[None], self.one_read[self.sound].mean(keepdims=True) / self.sound.sum(), np.ones(1, bool))
 
 
 def spaced_samples(values: Floats, most: int) -> Ints:
@@ -66,6 +74,14 @@ def at_common_depth(expression: Floats, prior: Prior) -> Cohort:
         ceiling = 5 * np.quantile(ratio[ratio > 0], 0.9)
         values /= np.average(np.minimum(ratio, ceiling), weights=np.sqrt(even[measured]))
         # Counts, CPM and TPM all have zeros, and their smallest values are about one read.
-        if (ratio == 0).any():
+        if (ratio == 0).any() or not measured.all():
             one_read[sample] = np.quantile(values[values > 0], 0.01)
-    return Cohort(expression, one_read)
+    coarsest = max(_FAILED_DEPTH_RATIO * np.median(one_read), even.mean() / _FAILED_READS_PER_GENE)
+    return Cohort(expression, one_read, one_read <= coarsest)
+
+
+def has_filled_zeros(cohort: Cohort, prior: Prior) -> Bools:
+    """Mark the samples whose zeros stand for unmeasured genes, as after an outer join of sparse tables."""
+    least = np.exp(prior.log_mean.min(axis=1)) * (cohort.expression > 0).any(axis=0)
+    sure = least > _MANY_READS * cohort.one_read[:, None]
+    return np.sum(sure & (cohort.expression == 0), axis=1) > _FILLED_SHARE * (sure.sum(axis=1) + 50)

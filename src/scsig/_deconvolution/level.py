@@ -127,7 +127,7 @@ def shifts(cohort: Cohort, prior: Prior, level: Level) -> tuple[Floats, Floats]:
 
 def _pooled_spread(cohort: Cohort, prior: Prior) -> Floats:
     """Return the log variance of a type's profile in the pooled sample."""
-    n_samples = len(cohort.expression)
+    n_samples = cohort.sound.sum()
     # A type comes mostly from the samples that are rich in it, which about halves their number.
     return np.log1p(np.expm1(prior.sample_variance) * (2 - 1 / n_samples) / n_samples)
 

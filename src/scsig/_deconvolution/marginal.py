@@ -27,8 +27,8 @@ class MarginalFit:
     amounts: Floats  # samples × components
     covariance: Floats  # samples × types × types, of log amounts
     shared_covariance: Floats  # types × types: the part common to all samples
-    unexplained: Floats  # samples: the share of RNA that no type accounts for
-    total_gap: Floats  # samples: log of the shared genes' total over that of `amounts`
+    unexplained: Floats  # samples: the share of RNA that no type accounts for; NaN for a failed library
+    total_gap: Floats  # samples: log of the shared genes' total over that of `amounts`, centred
     level: Level
     variation: Variation
     genes: Ints
@@ -39,7 +39,8 @@ class MarginalFit:
 
 def fit_marginal(cohort: Cohort, prior: Prior, marker_weights: Floats, known_unexplained: Floats) -> MarginalFit:
     """Estimate every sample's amounts. ``known_unexplained`` holds each sample's share, or NaN."""
-    prior = unexplained.with_unexplained(prior)
+    prior, everyone, sound = unexplained.with_unexplained(prior), cohort, cohort.sound
+    cohort = cohort if sound.all() else cohort.of_samples(sound)
     genes = gene_choice.heaviest(marker_weights)
     level = fit_level(cohort.of_genes(genes), prior.of_genes(genes), marker_weights[genes], 0.0)
     weights = gene_choice.relaxed(marker_weights, level.severity)
@@ -48,28 +49,35 @@ def fit_marginal(cohort: Cohort, prior: Prior, marker_weights: Floats, known_une
     problem = Problem(
         cohort.of_genes(genes), prior.of_genes(genes), weights, cohort.of_genes(shared), prior.of_genes(shared)
     )
-    first = fit_samples(problem, np.zeros(len(known_unexplained)), level if level.severity == 1 else None)
+    first = fit_samples(problem, np.zeros(sound.sum()), level if level.severity == 1 else None)
     fit, shares = _with_unexplained_content(first, cohort, prior)
-    if np.isfinite(known_unexplained).any():
-        shares = unexplained.calibrated(shares, known_unexplained)
+    if np.isfinite(known_unexplained[sound]).any():
+        shares = unexplained.calibrated(shares, known_unexplained[sound])
         for _ in range(3 if shares.any() else 0):
             fit = _refit(problem, fit, shares)
         fit = fit if shares.any() else first
 
-    amounts, shared_covariance = fit.amounts.copy(), fit.shared_covariance()
+    shared_covariance = fit.shared_covariance()
+    factors = np.ones(fit.amounts.shape[1])
     if fit.level.severity:
-        amounts[:, :-1] *= np.exp(closure.relevel(fit.totals, amounts, shared_covariance))
+        factors[:-1] = np.exp(closure.relevel(fit.totals, fit.amounts, shared_covariance))
+    gap = fit.totals.log_total - np.log(fit.amounts * factors @ fit.totals.content)
+    total_gap, all_shares = np.zeros(len(sound)), known_unexplained.copy()
+    total_gap[sound], all_shares[sound] = gap - gap.mean(), shares
+    fit = fit if sound.all() else fit.extended_to(everyone.of_genes(genes))
     return MarginalFit(
-        amounts=amounts,
+        amounts=fit.amounts * factors,
         covariance=fit.covariance(),
         shared_covariance=shared_covariance,
-        unexplained=shares,
-        total_gap=fit.totals.log_total - np.log(amounts @ fit.totals.content),
+        unexplained=all_shares,
+        total_gap=total_gap,
         level=fit.level,
         variation=fit.variation,
         genes=genes,
         weights=weights,
-        residual_sd=np.sqrt(fit.residuals**2 @ weights / (np.isfinite(problem.markers.expression) @ weights)),
+        residual_sd=np.sqrt(
+            fit.residuals**2 @ weights / (np.isfinite(fit.problem.markers.expression) @ weights + 1e-12)
+        ),
         converged=fit.converged,
     )
 

@@ -58,8 +58,8 @@ def purify(fit: MarginalFit, cohort: Cohort, prior: Prior, columns: Ints, log_fa
     amounts[:, :-1] *= np.exp(log_factors)
     amounts *= fit.amounts.sum(axis=1, keepdims=True) / amounts.sum(axis=1, keepdims=True)
     # Across studies the shared genes give a sample's depth better than its markers do.
-    amounts *= np.exp(fit.level.severity * (fit.total_gap - fit.total_gap.mean()))[:, None]
-    level = replace(fit.level, amounts=amounts.mean(axis=0))
+    amounts *= np.exp(fit.level.severity * fit.total_gap)[:, None]
+    level = replace(fit.level, amounts=amounts[cohort.sound].mean(axis=0))
     # Markers belong to one type each, so they cannot show how much of a donor's effect the types share.
     common = SHARED_BY_TYPES * level.severity * fit.variation.type_factor
     variation = Variation(

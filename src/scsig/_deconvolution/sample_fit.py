@@ -51,6 +51,14 @@ class SampleFit:
         """How many markers count as one."""
         return 1 + (DESIGN_EFFECT - 1) * self.level.severity
 
+    def extended_to(self, markers: Cohort) -> "SampleFit":
+        """Fit the failed libraries of ``markers`` too, by what the sound ones taught. The totals stay as they are."""
+        start = np.tile(self.amounts.mean(axis=0), (len(markers.sound), 1))
+        start[markers.sound] = self.amounts
+        amounts, _ = fit_amounts(markers, self.mixture, start)
+        value = residuals(markers, self.mixture, amounts).value
+        return replace(self, problem=replace(self.problem, markers=markers), amounts=amounts, residuals=value)
+
     def shared_covariance(self) -> Floats:
         """Return the covariance of the error in log amounts that all samples share."""
         problem, level = self.problem, self.level

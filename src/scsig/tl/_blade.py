@@ -17,7 +17,7 @@ from .._core.reference import Reference, load_reference
 from .._core.source import Data, Source
 from .._deconvolution.composition import normalise
 from .._deconvolution.contrasts import sharpen
-from .._deconvolution.gene_choice import marker_weights
+from .._deconvolution.gene_choice import expressed_genes, marker_weights
 from .._deconvolution.known import condition
 from .._deconvolution.marginal import fit_marginal
 from .._deconvolution.pseudo_count import has_pseudo_count, without_pseudo_count
@@ -149,7 +149,7 @@ def blade(
     grid = grid_of(settings)
     aligned = inputs.align(source, layer, fitted)
     known_totals, known_unexplained = inputs.known_fractions(known, known_sd, source.adata.obs_names, aligned, members)
-    usable = inputs.chosen(genes, "genes", source, aligned) & (aligned.cohort.expression > 0).any(axis=0)
+    usable = inputs.chosen(genes, "genes", source, aligned) & expressed_genes(aligned.cohort)
     to_purify = np.flatnonzero(inputs.chosen(purify_genes, "purify_genes", source, aligned))
     if usable.sum() <= len(cell_types):
         raise ValueError(f"Only {usable.sum()} usable genes are expressed: too few for {len(cell_types)} cell types.")

@@ -45,7 +45,10 @@ def rna_content(
 
 def _cell_counts(source: Source, reference: Reference, per_unit: Floats) -> CellCounts | None:
     """Return each study's RNA per cell of each type, if the reference knows the cells behind every type."""
-    if reference.cell_type_key is None or not all(map(source.has_column, [keys.N_CELLS, reference.cell_type_key])):
+    columns = [keys.N_CELLS, keys.SIZE_FACTOR, reference.cell_type_key, reference.study_key]
+    if reference.cell_type_key is None or not all(map(source.has_column, filter(None, columns))):
+        return None
+    if _at_one_depth(source, reference.layer):
         return None
     rows = pd.DataFrame(
         {
@@ -63,6 +66,15 @@ def _cell_counts(source: Source, reference: Reference, per_unit: Floats) -> Cell
     cell_type, n_cells = units["cell_type"].to_numpy(), units["n_cells"].to_numpy()
     per_cell = units["depth"].to_numpy() / n_cells * per_unit[cell_type]
     return CellCounts(cell_type, pd.factorize(units["study"])[0], n_cells, np.log(per_cell))
+
+
+def _at_one_depth(source: Source, layer: str | None) -> bool:
+    """Tell whether the cells were normalised to a common total, which leaves no trace of their size."""
+    if layer not in source.layer_names() and source.adata.X is None:
+        return False
+    per_cell = np.nansum(source.dense(layer if layer in source.layer_names() else None), axis=1)
+    per_cell = per_cell / source.column(keys.N_CELLS).to_numpy(float)
+    return bool(np.ptp(per_cell) < 1e-3 * per_cell.mean())
 
 
 def given_rna_per_cell(given: Mapping[str, float] | pd.Series, cell_types: pd.Index) -> Floats:

@@ -13,7 +13,7 @@ from .._core.messages import listing, unknown_name, warn
 from .._core.reference import Reference
 from .._core.scale import require_linear
 from .._core.source import Source
-from .._deconvolution.inputs import Cohort, Prior, at_common_depth
+from .._deconvolution.inputs import Cohort, Prior, at_common_depth, has_filled_zeros
 from .._deconvolution.known import Known
 
 # A fitted reference's overdispersion reflects its own cells and depth, and predicted bulk samples no better than a
@@ -52,7 +52,14 @@ def align(bulk: Source, layer: str | None, reference: Reference) -> Aligned:
         empty = listing(bulk.adata.obs_names[~samples])
         warn(f"These samples are zero on all genes shared with the reference, and their results are NaN: {empty}.")
         values = values[samples]
-    return Aligned(at_common_depth(values, prior), prior, samples, columns)
+    cohort, names = at_common_depth(values, prior), bulk.adata.obs_names[samples]
+    if (filled := has_filled_zeros(cohort, prior)).any():
+        warn(f"Too many abundant genes are zero in {listing(names[filled])}, so their zeros count as not measured.")
+        values[filled[:, None] & (values == 0)] = np.nan
+        cohort = at_common_depth(values, prior)
+    if not cohort.sound.all():
+        warn(f"These samples have very few reads, and their results are unsure: {listing(names[~cohort.sound])}.")
+    return Aligned(cohort, prior, samples, columns)
 
 
 def prior_of(reference: Reference) -> Prior:
