@@ -125,7 +125,8 @@ def loaded(entry: Any) -> Any:
 
 def read_table(adata: AnnData, kind: str, name: str) -> pd.DataFrame:
     """Return a copy of ``obsm[name]`` or ``varm[name]`` under its true labels."""
-    if name not in getattr(adata, kind):
+    tables = getattr(adata, kind)  # anndata checks every table at each access.
+    if name not in tables:
         raise KeyError(f"{kind}[{name!r}] is missing. Rerun the call that stored it.")
     index = adata.obs_names if kind == "obsm" else adata.var_names
-    return keys.unescape_columns(loaded(getattr(adata, kind)[name])).set_axis(index)
+    return keys.unescape_columns(loaded(tables[name])).set_axis(index)
