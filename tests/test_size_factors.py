@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import scsig
-from scsig.pp._size_factors import compute_size_factors
+from scsig._core.depth import compute_size_factors
 
 
 def simulate(totals, n_genes=6000, seed=0):

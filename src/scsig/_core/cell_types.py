@@ -1,4 +1,4 @@
-"""Number the cell types of a data set."""
+"""Find the labels of a data set, and number its cell types."""
 
 import pandas as pd
 
@@ -9,12 +9,18 @@ from .messages import warn
 from .source import Source
 
 
+def default_key(source: Source, role: str, column: str) -> str | None:
+    """Return the column that `pp.pseudobulk` recorded for ``role``, or else ``column`` if there is one."""
+    recorded = source.adata.uns.get(keys.PSEUDOBULK, {}).get(role)
+    return recorded or (column if source.has_column(column) else None)
+
+
 def numbered_types(source: Source, cell_type_key: str | None) -> tuple[Ints, pd.Index]:
     """Return each observation's position among the sorted labels, -1 if it has none, and those labels as text.
 
     The column is by default the one that ``pp.pseudobulk`` recorded, or else ``"cell_type"``.
     """
-    key = cell_type_key or source.adata.uns.get(keys.PSEUDOBULK, {}).get("cell_type_key", keys.CELL_TYPE)
+    key = cell_type_key or default_key(source, "cell_type_key", keys.CELL_TYPE) or keys.CELL_TYPE
     types, labels = pd.factorize(labels_of(source, key), sort=True)
     if labels.empty:
         raise ValueError(f"obs[{key!r}] holds no labels.")

@@ -82,6 +82,15 @@ def labels_of(source: Source, key: str) -> pd.Series:
     return labels.where(labels != "")
 
 
+def finest_label(source: Source, columns: list[str]) -> pd.Series:
+    """Return each sample's label in the last of ``columns`` that has one."""
+    label = labels_of(source, columns[0])
+    for column in columns[1:]:
+        finer = labels_of(source, column)
+        label = finer.where(finer.notna(), label)
+    return label
+
+
 def _read_yaml(path: Path) -> Any:
     import yaml
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from .._arrays import Floats, Ints
 from . import keys, storage
-from .hierarchy import Hierarchy, labels_of
+from .hierarchy import Hierarchy, finest_label, labels_of
 from .messages import unknown_name
 from .source import Source
 
@@ -152,6 +152,11 @@ def fitted_size_factors(source: Source, key: str) -> Floats:
     own = keys.slot(key, keys.OWN_SIZE_FACTOR)
     computed = own in storage.slots_of(source.adata.uns[key]).get("obs", ()) and source.has_column(own)
     return source.column(own if computed else keys.SIZE_FACTOR).to_numpy(float)
+
+
+def fitted_nodes(source: Source, key: str) -> pd.Series:
+    """Return the node of the hierarchy at which the fit ``key`` placed each sample."""
+    return finest_label(source, list(read_fit_record(source, key)["cell_type_columns"]))
 
 
 def made_from(key: str, reference: Reference) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from .._arrays import Floats
 from .._core.genes import plain_names
 from .._core.limits import require_memory
 from .._core.messages import listing, warn
+from .._core.tables import agreed_rows, require_overlap, stack_tables, unique_names
 from .._parallel import progress
-from ..pp._tables import agreed_rows, require_overlap, stack_tables, unique_names
 from ._cells import Options
 from ._files import File, reading
 from ._table import Table, read_table

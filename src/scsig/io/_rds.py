@@ -16,8 +16,8 @@ from rdata.parser._parser import parse_r_object_info
 from rdata.parser._xdr import ParserXDR
 
 from .._arrays import Ints
+from .._core.tables import join_categoricals
 from .._parallel import blocks, kernel
-from ..pp._tables import join_categoricals
 
 _XDR_MARK = b"X\n"
 _PLAIN_STRINGS = (16).to_bytes(4, "big")  # The flags of a character vector without attributes.

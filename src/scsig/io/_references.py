@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from .._core import keys
 from .._core.messages import listing
-from ..pp._tables import unique_names
+from .._core.tables import unique_names
 from ._cells import Options
 from ._counts import to_anndata
 from ._files import File, find_delimiter, read_lines, reading

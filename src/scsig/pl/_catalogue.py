@@ -14,9 +14,8 @@ from .._core import keys
 from .._core.hierarchy import labels_of
 from .._core.messages import unknown_name
 from .._core.names import positions_of
-from .._core.reference import Reference, fitted_size_factors, load_reference, read_fit_record
+from .._core.reference import Reference, fitted_nodes, fitted_size_factors, load_reference
 from .._core.source import Source
-from ..tl._samples import finest_label
 from ._colours import Groups, Palette, groups_of
 
 SCALED_COUNTS = "Counts at size factor 1"
@@ -40,7 +39,7 @@ class Catalogue:
             return cls(
                 source, reference, keys.CELL_TYPE, labels_of(source, keys.CELL_TYPE), np.ones(source.adata.n_obs)
             )
-        node = finest_label(source, list(read_fit_record(source, key)["cell_type_columns"]))
+        node = fitted_nodes(source, key)
         size_factor = fitted_size_factors(source, key)
         return cls(source, reference, reference.cell_type_key, node, np.where(size_factor > 0, size_factor, np.nan))
 

@@ -15,12 +15,12 @@ from .._core.limits import require_memory
 from .._core.messages import listing
 from .._core.scale import require_counts
 from .._core.source import Data, Source, as_labels
+from .._core.tables import agreed_rows, all_obs, require_overlap, stack_tables, unique_names
 from .._parallel import blocks
 from ._group_sums import value_range
 from ._groups import about_study
 from ._harmonize_genes import harmonize_genes
 from ._pieces import require_in_memory, spans
-from ._tables import agreed_rows, all_obs, require_overlap, stack_tables, unique_names
 
 _VALUES_PER_BLOCK = 100_000
 

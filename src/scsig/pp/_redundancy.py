@@ -6,10 +6,11 @@ from anndata import AnnData
 
 from .._arrays import Floats
 from .._core import keys, storage
+from .._core.cell_types import default_key
 from .._core.limits import require_memory
 from .._core.scale import ValueRange, require_counts
 from .._core.source import Data, Source
-from ._tables import all_obs
+from .._core.tables import all_obs
 
 
 def drop_redundant_samples(
@@ -93,10 +94,10 @@ def drop_redundant_samples(
 
 
 def _codes(source: Source, key: str | None, role: str, default: str) -> np.ndarray:
-    key = key or source.adata.uns.get(keys.PSEUDOBULK, {}).get(role)
-    if key is None and not source.has_column(default):
+    key = key or default_key(source, role, default)
+    if key is None:
         return np.zeros(source.adata.n_obs, dtype=int)
-    return pd.factorize(source.column(key or default))[0]
+    return pd.factorize(source.column(key))[0]
 
 
 def _correlations(counts: Floats, n_genes: int) -> Floats:

@@ -12,11 +12,11 @@ from .._core import keys, storage
 from .._core.limits import require_memory
 from .._core.messages import require_choice
 from .._core.names import order_by_name
-from .._core.reference import Reference, fitted_size_factors, load_reference, made_from, read_fit_record
+from .._core.reference import Reference, fitted_nodes, fitted_size_factors, load_reference, made_from
 from .._core.source import Data, Source
 from .._multilevel.predictive import draw_central
 from .._parallel import map_blocks
-from ._samples import finest_label, read_counts
+from ._samples import read_counts
 
 _GENES_PER_BLOCK = 2_000
 
@@ -93,7 +93,7 @@ def adjust(
         with np.errstate(invalid="ignore"):  # A sample without counts has size factor 0.
             adjusted = counts * np.exp(-study_effect) / fitted_size_factors(source, key)[:, None].astype(np.float32)
     else:
-        node = finest_label(source, list(read_fit_record(source, key)["cell_type_columns"]))
+        node = fitted_nodes(source, key)
         node = node.where(~np.isnan(study_effect).all(axis=1))
         adjusted = _draw(load_reference(source, key, sorted(node.dropna().unique())), node, interval, rng)
     record = {"method": method, "interval": interval} | made_from(key, reference)

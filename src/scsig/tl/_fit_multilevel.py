@@ -12,6 +12,7 @@ import pandas as pd
 
 from .._arrays import Seed
 from .._core import keys, reference, storage
+from .._core.depth import compute_size_factors
 from .._core.hierarchy import HierarchySpec
 from .._core.limits import require_memory
 from .._core.messages import listing, require_choice, unknown_name, warn
@@ -20,7 +21,6 @@ from .._core.source import Data, Source
 from .._multilevel.fit import estimate_hyperparameters, fit_genes
 from .._multilevel.posterior import Posterior
 from .._multilevel.priors import Hyperparameters
-from ..pp._size_factors import compute_size_factors
 from ._multilevel_tables import node_tables, study_effects
 from ._samples import (
     blank_filled_zeros,

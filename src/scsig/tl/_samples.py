@@ -7,12 +7,13 @@ import pandas as pd
 
 from .._arrays import Floats
 from .._core import keys
-from .._core.hierarchy import Hierarchy, HierarchySpec, columns_of, labels_of, resolve_hierarchy
+from .._core.absent_genes import find_unmeasured
+from .._core.cell_types import default_key
+from .._core.hierarchy import Hierarchy, HierarchySpec, columns_of, finest_label, labels_of, resolve_hierarchy
 from .._core.messages import listing, warn
 from .._core.scale import ValueRange, require_counts
 from .._core.source import Source
 from .._multilevel.design import Design, group_samples
-from ..pp._absent_genes import find_unmeasured
 from ..pp._groups import about_study
 
 
@@ -35,12 +36,6 @@ class Level:
     design: Design
 
 
-def default_key(source: Source, role: str, column: str) -> str | None:
-    """Return the column that `pp.pseudobulk` recorded for ``role``, or else ``column`` if there is one."""
-    recorded = source.adata.uns.get(keys.PSEUDOBULK, {}).get(role)
-    return recorded or (column if source.has_column(column) else None)
-
-
 def read_labels(source: Source, cell_type_key: str | None, study_key: str | None, spec: HierarchySpec) -> Labels:
     """Resolve the keys and the hierarchy."""
     columns = columns_of(spec)
@@ -56,15 +51,6 @@ def read_labels(source: Source, cell_type_key: str | None, study_key: str | None
         raise ValueError(f"`cell_type_key` and `study_key` are both {study_key!r}.")
     study = pd.Series("", node.index) if study_key is None else labels_of(source, study_key)
     return Labels(node, study, hierarchy, [*above, cell_type_key], study_key)
-
-
-def finest_label(source: Source, columns: list[str]) -> pd.Series:
-    """Return each sample's label in the last of ``columns`` that has one."""
-    label = labels_of(source, columns[0])
-    for column in columns[1:]:
-        finer = labels_of(source, column)
-        label = finer.where(finer.notna(), label)
-    return label
 
 
 def read_counts(source: Source, layer: str | None) -> Floats:

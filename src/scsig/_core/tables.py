@@ -7,9 +7,9 @@ import pandas as pd
 from anndata.utils import make_index_unique
 
 from .._arrays import Ints
-from .._core.genes import LEAST_OVERLAP
-from .._core.messages import listing
-from .._core.source import Source, as_labels
+from .genes import LEAST_OVERLAP
+from .messages import listing
+from .source import Source, as_labels
 
 
 def obs_keys(source: Source) -> list[str]:
