@@ -1,4 +1,4 @@
-"""Accuracy of `tl.annotate` across studies, beside decoupler's ULM and CellTypist."""
+"""Accuracy of `tl.annotate` across studies, beside decoupler's ULM and CellTypist. Needs scikit-learn<1.8."""
 
 import warnings
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import scanpy as sc
-from _annotators import N_MARKERS, PEERS, log_normalised
+from _annotators import N_MARKERS, PEERS, VERSIONS, log_normalised
 from _common import real, table, write_page
 from _testbed import GROUPS, PBMC_REFERENCES
 
@@ -89,14 +89,18 @@ def annotate(query, reference, **options):
     return scsig.tl.annotate(query, reference, copy=True, **options).obs
 
 
-def peer_labels(labelled, query):
+def peer_labels(labelled, query, *, by_cluster=False):
     """Peers take no NaN, so they get the samples that measured most genes, and the genes that all of these did."""
     labelled = labelled[:, labelled.var_names.isin(query.var_names)]
     if isinstance(labelled.X, np.ndarray):
         labelled = labelled[np.isfinite(labelled.X).mean(axis=1) > 0.9]
         labelled = labelled[:, np.isfinite(labelled.X).all(axis=0)]
     logged = log_normalised(query[:, labelled.var_names])
-    return {name: train(log_normalised(labelled))(logged) for name, train in PEERS.items()}
+    peers = {name: train(log_normalised(labelled)) for name, train in PEERS.items()}
+    labels = {name: label(logged) for name, label in peers.items()}
+    if by_cluster:
+        labels |= {f"{name}, by cluster": label(logged, by_cluster=True) for name, label in peers.items()}
+    return labels
 
 
 def clustered(query):
@@ -112,13 +116,13 @@ def clustered(query):
 
 def measure(case):
     """Return the recall of each method and group, and the calls of scsig."""
-    reference = reference_of(case)
+    reference, with_clusters = reference_of(case), clustered(case.query)
     calls = annotate(case.query, reference)
     labels = {
         "scsig": calls["scsig_cell_type"],
-        **peer_labels(case.labelled, case.query),
         "scsig, never unknown": annotate(case.query, reference, unknown_above=1)["scsig_cell_type"],
-        "scsig, by cluster": annotate(clustered(case.query), reference, groupby="leiden")["scsig_cell_type"],
+        **peer_labels(case.labelled, with_clusters, by_cluster=True),
+        "scsig, by cluster": annotate(with_clusters, reference, groupby="leiden")["scsig_cell_type"],
     }
     right = case.grouped(calls["scsig_cell_type"]) == case.truth
     calls = pd.DataFrame({"confidence": calls["scsig_confidence"], "right": right})[case.truth.notna()]
@@ -178,14 +182,20 @@ CD4, CD8, NK and monocytes (the sorted reference has T for CD4 and CD8); elsewhe
 {LEAST_TO_SCORE} cells.
 Cells carry their authors' labels, and the grouping of labels across data sets is model-labelled.
 
-The peers are trained on the same reference, on the genes shared with the query: decoupler's ULM on each type's
-{N_MARKERS} best Wilcoxon markers from scanpy, and CellTypist with `use_SGD=True` (its default solver fails on current
-scikit-learn) and without majority voting. "By cluster" passes Leiden
-clusters at resolution 1 as `groupby`. scsig's constants, one set for all tissues, were chosen on these same data, and
-the peers were not tuned. The pancreas data has 1,000 genes and few cells of its rare types.
+The peers are {VERSIONS}
+(CellTypist cannot train on 1.8 or later). They learn from the same reference, log-normalised, on the genes shared with
+the query.
 
-In blood, the peers' columns understate them. ULM is given unscaled log expression and takes the highest score, so one
-type wins most cells; with scaled genes it does much better. CellTypist's SGD is weak on so few training cells.
+| Method | Per cell | By cluster |
+|---|---|---|
+| scsig | Defaults. "Never unknown" is `unknown_above=1`. | Leiden clusters at resolution 1 as `groupby` |
+| ULM, on each type's {N_MARKERS} best Wilcoxon markers | The highest score, on scaled genes | The best type of \
+`rankby_group` for the same clusters, on unscaled genes |
+| CellTypist | Defaults | `majority_voting=True`, on its own finer clusters |
+
+scsig's constants, one set for all tissues, were chosen on these same data, and the peers were not tuned. The references
+are far smaller than the atlases that CellTypist is made for, and it is not meant to learn from sorted bulk samples.
+The pancreas data has 1,000 genes and few cells of its rare types.
 """,
         table(pairs.groupby("data", sort=False).mean()),
         "## Each pair",

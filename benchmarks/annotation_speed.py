@@ -1,4 +1,4 @@
-"""Time `tl.annotate` beside decoupler's ULM and CellTypist, and on a million cells."""
+"""Time `tl.annotate` beside decoupler's ULM and CellTypist, and on a million cells. Needs scikit-learn<1.8."""
 
 import tempfile
 import tracemalloc
@@ -9,7 +9,7 @@ from pathlib import Path
 import anndata as ad
 import numpy as np
 import pandas as pd
-from _annotators import PEERS, log_normalised
+from _annotators import PEERS, VERSIONS, log_normalised
 from _common import real, seconds, table, write_page
 
 import scsig
@@ -76,8 +76,9 @@ def main():
         f"""
 The reference is `pbmc3k` ({labelled.n_obs:,} cells) and the query is `kang`, repeated to size, on {len(shared):,}
 shared genes. Training is `pp.pseudobulk` with `tl.fit_multilevel`, Wilcoxon markers for decoupler's ULM, or
-`celltypist.train` with `use_SGD=True`. The peers' times leave out their log-normalisation, and CellTypist runs
-without majority voting.
+`celltypist.train` with its defaults. All label cell by cell, as in the [accuracy benchmark](annotation.md). The peers'
+times include their scaling of genes, but not their log-normalisation.
+The peers are {VERSIONS}.
 """,
         table(ratios, digits=2),
         f"""
