@@ -17,7 +17,7 @@ import pandas as pd
 from _common import table, write_page
 
 import scsig
-from scsig._deconvolution.variational import Setting, fit_variational
+from scsig._deconvolution.variational import BladeSetting, fit_variational
 
 # (a, α0, κ0, s): the two ends of the package's default range of α0, which moves its time the most.
 SETTINGS = [(1, 5, 1, 0.3), (1, 0.1, 1, 0.3)]
@@ -50,7 +50,9 @@ def single_fits(bulk, log_mean, log_sd, theirs):
     for setting, their_fit in zip(SETTINGS, theirs, strict=True):
 
         def fit(setting=setting):
-            return fit_variational(np.log(bulk.X), log_mean, log_sd, settings=[Setting(*setting)], restarts=1).dirichlet
+            return fit_variational(
+                np.log(bulk.X), log_mean, log_sd, settings=[BladeSetting(*setting)], restarts=1
+            ).dirichlet
 
         dirichlet = fit()  # Compiles.
         seconds = cpu_seconds(fit)[0]
@@ -80,7 +82,7 @@ def growth_with_types():
         bulk, *moments = scsig.datasets.blade_simulation(n_types=n_types, sigma=0.5)
         arguments = (np.log(bulk.X), *moments)
         rows[n_types] = cpu_seconds(
-            lambda a=arguments: fit_variational(*a, settings=[Setting(*SETTINGS[0])], restarts=1)
+            lambda a=arguments: fit_variational(*a, settings=[BladeSetting(*SETTINGS[0])], restarts=1)
         )[0]
     return pd.DataFrame({"One fit, s": rows}).rename_axis("Types")
 

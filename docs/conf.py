@@ -6,6 +6,7 @@ release = installed_version("scsig")
 
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 exclude_patterns = ["_build", "**/.ipynb_checkpoints"]
+templates_path = ["_templates"]
 html_theme = "furo"
 
 autodoc_typehints = "none"

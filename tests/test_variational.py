@@ -4,10 +4,10 @@ from scipy import optimize, special, stats
 
 import scsig
 from scsig._deconvolution import variational
-from scsig._deconvolution.variational import PAPER_GRID, Setting, fit_variational, purify_variational
+from scsig._deconvolution.variational import PAPER_GRID, BladeSetting, fit_variational, purify_variational
 from scsig._deconvolution.variational_bound import evaluate
 
-SETTING = Setting(concentration=1, alpha0=1, kappa0=1, noise_scale=0.5)
+SETTING = BladeSetting(concentration=1, alpha0=1, kappa0=1, noise_scale=0.5)
 
 
 def simulate(n_samples=10, n_genes=100, n_types=4, sigma=0.5, rng=0):
@@ -43,7 +43,7 @@ def test_gradient_matches_finite_differences(seed):
     np.testing.assert_allclose(evaluate(problem, vector).gradient, numeric, atol=1e-5)
 
 
-@pytest.mark.parametrize("setting", [Setting(1, 10, 1, 1), Setting(10, 5, 0.1, 0.5, noise_pooling=0)])
+@pytest.mark.parametrize("setting", [BladeSetting(1, 10, 1, 1), BladeSetting(10, 5, 0.1, 0.5, noise_pooling=0)])
 def test_bound_matches_monte_carlo(setting):
     problem, vector = random_point(setting, 0)
     point, random, n_draws = problem.view(vector), np.random.default_rng(0), 40_000
@@ -71,8 +71,8 @@ def test_bound_matches_monte_carlo(setting):
 
 
 def test_data_term_matches_monte_carlo():
-    loose, vector = random_point(Setting(1, 1, 1, 1), 1)
-    tight, _ = random_point(Setting(1, 1, 1, 0.5), 1)
+    loose, vector = random_point(BladeSetting(1, 1, 1, 1), 1)
+    tight, _ = random_point(BladeSetting(1, 1, 1, 0.5), 1)
     difference = evaluate(loose, vector).bound - loose.constant - evaluate(tight, vector).bound + tight.constant
     point, random = loose.view(vector), np.random.default_rng(0)
     x = random.lognormal(point.nu, np.exp(point.log_omega), (100_000, *point.nu.shape))
@@ -108,7 +108,7 @@ def test_own_choice_of_setting_recovers_fractions():
 
 def test_choice_follows_how_good_the_reference_is():
     (log_bulk, log_mean, log_sd), _ = simulate()
-    settings = [Setting(1, 10, kappa0, 0.5) for kappa0 in (1, 0.1)]
+    settings = [BladeSetting(1, 10, kappa0, 0.5) for kappa0 in (1, 0.1)]
     wrong = log_mean + np.random.default_rng(0).normal(0, 2, (len(log_mean), 1))
     assert fit_variational(log_bulk, log_mean, log_sd, settings=settings).setting.kappa0 == 1
     assert fit_variational(log_bulk, wrong, log_sd, settings=settings).setting.kappa0 == 0.1
@@ -134,7 +134,7 @@ def test_one_pure_sample_with_gaps_and_zero_sds():
 
 def test_purifying_repeats_the_fit_and_beats_the_prior(monkeypatch):
     arrays, bulk = simulate(20, 200, 3)
-    setting = Setting(1, 10, 1, 0.3)
+    setting = BladeSetting(1, 10, 1, 0.3)
     fit = fit_variational(*arrays, settings=[setting])
     monkeypatch.setattr(variational, "_VALUES_IN_A_BLOCK", 2_000)
     nu, omega = purify_variational(*arrays, fit.dirichlet, setting)
@@ -147,4 +147,4 @@ def test_purifying_repeats_the_fit_and_beats_the_prior(monkeypatch):
 @pytest.mark.parametrize("values", [(0, 1, 1, 1), (1, np.nan, 1, 1), (1, 1, 1, np.inf), (1, 1, 1, 1, 2)])
 def test_bad_setting_is_refused(values):
     with pytest.raises(ValueError, match="of a setting must"):
-        Setting(*values)
+        BladeSetting(*values)

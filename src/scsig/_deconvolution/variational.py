@@ -9,13 +9,13 @@ from scipy.special import softmax
 
 from .._arrays import Floats, Seed
 from .._parallel import map_blocks, thread_count
-from .variational_bound import Problem, Setting
+from .variational_bound import BladeSetting, Problem
 from .variational_optimiser import HISTORY, Optimum, maximise
 
-__all__ = ["PAPER_GRID", "Setting", "VariationalFit", "fit_variational", "purify_variational", "working_bytes"]
+__all__ = ["PAPER_GRID", "BladeSetting", "VariationalFit", "fit_variational", "purify_variational", "working_bytes"]
 
 PAPER_GRID = tuple(
-    Setting(*values)
+    BladeSetting(*values)
     for values in itertools.product((1.0, 10.0), (0.1, 0.5, 1.0, 5.0, 10.0), (1.0, 0.5, 0.1), (1.0, 0.5, 0.3))
 )
 _SAMPLES_TO_CHOOSE_ON = 10
@@ -32,7 +32,7 @@ class VariationalFit:
     dirichlet: Floats  # samples × types
     nu: Floats  # samples × genes × types
     omega: Floats  # genes × types
-    setting: Setting
+    setting: BladeSetting
     bounds: Floats  # One for each setting offered, on the samples that chose between them.
     bound: float  # Of this fit, on all samples.
     converged: bool
@@ -43,7 +43,7 @@ def fit_variational(
     log_mean: Floats,
     log_sd: Floats,
     *,
-    settings: Sequence[Setting] = PAPER_GRID,
+    settings: Sequence[BladeSetting] = PAPER_GRID,
     restarts: int = 3,
     rng: Seed = 0,
 ) -> VariationalFit:
@@ -85,7 +85,7 @@ def fit_variational(
 
 
 def purify_variational(
-    log_bulk: Floats, log_mean: Floats, log_sd: Floats, dirichlet: Floats, setting: Setting
+    log_bulk: Floats, log_mean: Floats, log_sd: Floats, dirichlet: Floats, setting: BladeSetting
 ) -> tuple[Floats, Floats]:
     """Return ν (samples × genes × types, single precision) and ω (genes × types) of any genes, given the fractions."""
     nu, omega = np.empty((len(log_bulk), *log_mean.shape), dtype=np.float32), np.empty(log_mean.shape)
@@ -107,7 +107,7 @@ def working_bytes(n_samples: int, n_genes: int, n_types: int, restarts: int) -> 
     return 8.0 * vectors * n_samples * n_genes * n_types
 
 
-def _problem(log_bulk: Floats, log_mean: Floats, log_sd: Floats, setting: Setting) -> Problem:
+def _problem(log_bulk: Floats, log_mean: Floats, log_sd: Floats, setting: BladeSetting) -> Problem:
     log_bulk, log_mean, log_sd = (np.array(array, dtype=float, order="C") for array in (log_bulk, log_mean, log_sd))
     log_variance = np.maximum(log_sd, _LEAST_LOG_SD) ** 2
     bulk_variance = _bulk_variance(log_bulk, log_mean, log_variance)
@@ -123,7 +123,7 @@ def _bulk_variance(log_bulk: Floats, log_mean: Floats, log_variance: Floats) -> 
     return (squares + predicted) / n_measured
 
 
-def _bounds(problem: Problem, settings: Sequence[Setting]) -> Floats:
+def _bounds(problem: Problem, settings: Sequence[BladeSetting]) -> Floats:
     n_samples, n_types = len(problem.log_bulk), problem.log_mean.shape[1]
     equal = np.full((n_samples, n_types), 1 / n_types)
 

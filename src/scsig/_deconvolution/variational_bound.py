@@ -19,7 +19,7 @@ from .._parallel import kernel
 
 
 @dataclass(frozen=True)
-class Setting:
+class BladeSetting:
     """The hyperparameters of variational BLADE.
 
     Attributes
@@ -74,7 +74,7 @@ class Problem:
     log_variance: Floats  # G × T, β0 / α0
     bulk_variance: Floats  # G
     mean_bulk_variance: float
-    setting: Setting
+    setting: BladeSetting
 
     def of_genes(self, genes: slice) -> Problem:
         """Return the part of the problem that concerns ``genes``."""

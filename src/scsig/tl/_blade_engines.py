@@ -17,11 +17,10 @@ from .._deconvolution import variational
 from .._deconvolution.inputs import Cohort, Prior
 from .._deconvolution.marginal import MarginalFit
 from .._deconvolution.purification import Purified, purify
-from .._deconvolution.variational import PAPER_GRID, Setting
+from .._deconvolution.variational import PAPER_GRID, BladeSetting
 from .._parallel import blocks
 
-BladeSetting = Setting
-Settings: TypeAlias = Mapping[str, float | Sequence[float]] | Sequence[Setting] | None
+Settings: TypeAlias = Mapping[str, float | Sequence[float]] | Sequence[BladeSetting] | None
 
 # The variational engine cannot weigh genes, so it takes those with a fair share of the heaviest weight.
 _LEAST_RELATIVE_WEIGHT = 0.1
@@ -54,7 +53,7 @@ def marginal_estimate(fit: MarginalFit) -> Estimate:
 
 
 def variational_estimate(
-    cohort: Cohort, prior: Prior, start: MarginalFit, settings: Sequence[Setting], restarts: int, rng: Seed
+    cohort: Cohort, prior: Prior, start: MarginalFit, settings: Sequence[BladeSetting], restarts: int, rng: Seed
 ) -> Estimate:
     """Run the paper's inference. It has no free scale, so each sample's scale and the genes come from ``start``."""
     genes = start.genes[start.weights >= _LEAST_RELATIVE_WEIGHT * start.weights.max()]
@@ -92,12 +91,14 @@ def variational_estimate(
     return Estimate(fit.dirichlet, covariance, no_shared, genes, np.ones(len(genes)), fit.converged, record, purify)
 
 
-def grid_of(settings: Settings) -> Sequence[Setting]:
+def grid_of(settings: Settings) -> Sequence[BladeSetting]:
     """Expand a mapping into all its combinations. What it leaves out takes the paper's values."""
     if not isinstance(settings, Mapping):
         return PAPER_GRID if settings is None else settings
-    axes = {field.name: sorted({getattr(setting, field.name) for setting in PAPER_GRID}) for field in fields(Setting)}
+    axes = {
+        field.name: sorted({getattr(setting, field.name) for setting in PAPER_GRID}) for field in fields(BladeSetting)
+    }
     for name, values in settings.items():
         require_choice("settings", name, axes)
         axes[name] = [float(value) for value in np.atleast_1d(values)]
-    return [Setting(*values) for values in itertools.product(*axes.values())]
+    return [BladeSetting(*values) for values in itertools.product(*axes.values())]
