@@ -170,14 +170,12 @@ def test_shares_do_not_depend_on_which_genes_of_a_fitted_reference_are_kept(bulk
     np.testing.assert_allclose(shares(bulk, reference[:, genes]), shares(bulk[:, genes], reference), atol=0.01)
 
 
-@pytest.mark.xfail(strict=True, reason="filled zeros are taken as measured")
 def test_zeros_of_an_outer_join_of_bulk_samples_do_not_move_their_shares(bulk, reference):
     bulk.X = sparse.csr_matrix(bulk.X)
     joined = ad.concat([bulk[:4], bulk[4:, ::2]], join="outer")
     assert (shares(joined, reference) - shares(bulk, reference)).abs().mean(axis=None) < 0.02
 
 
-@pytest.mark.xfail(strict=True, reason="equal depths are taken as equal RNA per cell")
 def test_cells_normalised_to_one_depth_say_nothing_of_rna_per_cell(cells, bulk):
     normalised = cells.copy()
     normalised.X = sparse.csr_matrix(cells.X.multiply(1e4 / cells.X.sum(axis=1)))
@@ -185,7 +183,6 @@ def test_cells_normalised_to_one_depth_say_nothing_of_rna_per_cell(cells, bulk):
     assert bulk.uns["blade"]["kind"] == "rna"
 
 
-@pytest.mark.xfail(strict=True, reason="RNA per cell reads both columns unchecked")
 @pytest.mark.parametrize("column", ["size_factor", "study"])
 def test_a_reference_that_lost_a_column_still_gives_its_shares(bulk, reference, column):
     trimmed = reference.copy()
@@ -213,7 +210,6 @@ def test_transposed_references_are_named(cells, samples, bulk, reference):
             call()
 
 
-@pytest.mark.xfail(strict=True, reason="every sample has the same say in what is learnt of the cohort")
 @pytest.mark.parametrize("n_reads", [20, 2000])
 def test_a_failed_library_leaves_the_other_samples_alone(real, n_reads):
     bulk, reference = real("bulk/finotello"), fitted(scsig.pp.pseudobulk(real("cells/pbmc3k"), "cell_type"))

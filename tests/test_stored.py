@@ -1,0 +1,60 @@
+"""Results that each format version stored go on opening, with the values that they had."""
+
+import json
+import runpy
+import tarfile
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+
+import scsig
+from scsig._core import keys, storage
+
+STORED = Path(__file__).with_name("stored")
+readings = runpy.run_path(str(STORED / "make.py"))["readings"]
+
+
+@pytest.fixture(scope="module", params=range(1, keys.FORMAT_VERSION + 1))
+def folder(request, tmp_path_factory):
+    unpacked = tmp_path_factory.mktemp("stored")
+    with tarfile.open(STORED / f"format_{request.param}.tar.xz") as archive:
+        archive.extractall(unpacked, filter="data")
+    return unpacked
+
+
+@pytest.fixture(params=["h5ad", "zarr", "h5mu"])
+def results(request, folder):
+    cells = ad.read_h5ad(folder / "cells.h5ad")
+    if request.param == "h5mu":
+        both = request.getfixturevalue("mudata").read(folder / "both.h5mu")
+        return cells, both["reference"], both["bulk"]
+    read = getattr(ad, f"read_{request.param}")
+    return cells, read(folder / f"reference.{request.param}"), read(folder / f"bulk.{request.param}")
+
+
+def test_stored_results_open_whole_with_their_values(results, folder):
+    for adata in results:
+        for record in adata.uns.values():
+            for kind, names in storage.slots_of(record).items():
+                assert set(names) <= set(getattr(adata, kind))
+    found = readings(*results)
+    for name, table in json.loads((folder / "expected.json").read_text()).items():
+        stored = pd.DataFrame(**table)
+        pd.testing.assert_frame_equal(pd.DataFrame(**found[name])[stored.columns], stored, obj=name)
+
+
+def test_a_stored_reference_still_deconvolves(results):
+    _, reference, bulk = results
+    stored = scsig.get.fractions(bulk)
+    scsig.tl.blade(bulk, reference)
+    np.testing.assert_allclose(scsig.get.fractions(bulk), stored, atol=0.1)  # The model may improve.
+
+
+def test_a_newer_format_is_refused(folder):
+    bulk = ad.read_h5ad(folder / "bulk.h5ad")
+    bulk.uns["blade"]["format_version"] = keys.FORMAT_VERSION + 1
+    with pytest.raises(ValueError, match="Upgrade scsig"):
+        scsig.get.fractions(bulk)
