@@ -46,6 +46,7 @@ class Reference:
     study_key: str | None = None
     layer: str | None = None  # that held the counts
     hierarchy: Hierarchy = field(default_factory=Hierarchy)
+    kept_share: Floats | float = 1.0  # of each type's RNA, in the genes that were not dropped since the fit
     fit_id: str = ""  # results derived from the fit record it, to notice a refit
     correlation: Floats | None = None  # as stored; read it through `contrast_sd`
     node_positions: Ints | None = None  # of `cell_types` among the stored nodes
@@ -75,6 +76,7 @@ def reference_result(
     fit_id = hashlib.sha256(np.concatenate([tables[MEAN], tables[SD]]).tobytes())
     fit_id.update(repr([*tables[MEAN].columns, study_correlation, record.get("hierarchy")]).encode())
     record |= {"study_correlation": study_correlation, "n_studies": n_studies, "fit_id": fit_id.hexdigest()}
+    record["totals"] = _totals(tables[MEAN])
     return storage.Result(
         key,
         uns={name: value for name, value in record.items() if value is not None},
@@ -119,6 +121,7 @@ def load_reference(source: Source, key: str = keys.MULTILEVEL, nodes: Sequence[s
         study_key=record.get("study_key"),
         layer=record.get("layer"),
         hierarchy=hierarchy,
+        kept_share=(_totals(tables[MEAN]) / record["totals"])[stored.get_indexer(chosen)],
         fit_id=record["fit_id"],
         correlation=storage.loaded(source.adata.varm.get(keys.slot(key, CORRELATION))),
         node_positions=stored.get_indexer(chosen),
@@ -179,6 +182,12 @@ def withdraw_outdated(source: Source, key: str) -> None:
         fit = record.get("fit") if isinstance(record, Mapping) and "format_version" in record else None
         if isinstance(fit, Mapping) and fit.get("key") == key and fit.get("fit_id") not in (fit_id, None):
             storage.write(source.adata, storage.Result(name, {"fit": {"key": key, "fit_id": "withdrawn"}}))
+
+
+def _totals(mean: pd.DataFrame) -> Floats:
+    """Sum each node's abundance over the genes that all have. Never zero, so that two totals can be divided."""
+    values = mean.to_numpy(dtype=float)
+    return np.exp(values[np.isfinite(values).all(axis=1)]).sum(axis=0) + np.finfo(float).tiny
 
 
 def _fingerprint(source: Source, column: str | None = None) -> str:

@@ -31,7 +31,7 @@ def rna_content(
 ) -> Content:
     """Return the best source of RNA per cell that there is. ``log_mean`` holds all of the reference's genes."""
     log_mean = log_mean[np.isfinite(log_mean).all(axis=1)]
-    per_unit = np.exp(log_mean).sum(axis=0)
+    per_unit = np.exp(log_mean).sum(axis=0) / reference.kept_share
     exact = np.zeros((len(per_unit), len(per_unit)))
     if given is not None:
         return Content(per_unit, given, exact, "user")
