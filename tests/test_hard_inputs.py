@@ -163,7 +163,6 @@ def test_repeated_sample_names_change_nothing(cells, reference, bulk):
     np.testing.assert_allclose(shares(bulk, fitted(samples)), expected, atol=1e-4)
 
 
-@pytest.mark.xfail(strict=True, reason="a type's RNA is summed over the genes that remain")
 def test_shares_do_not_depend_on_which_genes_of_a_fitted_reference_are_kept(bulk, reference):
     marker_of = reference.var["marker_of"]
     genes = marker_of.index[marker_of.notna() & (marker_of != "T") | (np.arange(N_GENES) % 5 == 0)]
