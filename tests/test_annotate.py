@@ -128,7 +128,7 @@ def test_an_empty_cell_is_named_and_leaves_the_others_alone(query, reference):
 def small_sample(monkeypatch):
     monkeypatch.setattr("scsig.tl._annotate_inputs.CELLS_TO_FIT_ON", 150)
     monkeypatch.setattr("scsig.tl._annotate._CELLS_IN_A_BLOCK", 64)
-    monkeypatch.setattr("scsig.pp._pieces._VALUES_PER_PIECE", 9000)
+    monkeypatch.setattr("scsig._core.pieces._VALUES_PER_PIECE", 9000)
 
 
 @pytest.mark.usefixtures("small_sample")

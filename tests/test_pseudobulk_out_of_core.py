@@ -25,7 +25,7 @@ def assert_same(found, expected):
 
 @pytest.fixture
 def cells(monkeypatch):
-    monkeypatch.setattr("scsig.pp._pieces._VALUES_PER_PIECE", 10_000)
+    monkeypatch.setattr("scsig._core.pieces._VALUES_PER_PIECE", 10_000)
     monkeypatch.setattr("scsig.pp._cluster_sums._CELLS_PER_TASK", 100)
     atlas = scsig.datasets.atlas(n_genes=200, n_studies=3, cells_per_donor=100)
     atlas.X = atlas.X.astype(np.float32)

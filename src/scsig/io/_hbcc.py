@@ -10,11 +10,11 @@ from anndata import AnnData
 
 from .._core import keys
 from .._core.genes import warn_of_dates
+from .._core.groups import find_groups
 from .._core.limits import require_memory
 from .._core.messages import listing, warn
 from .._core.tables import join_categoricals, unique_names
 from .._parallel import blocks
-from ..pp._groups import find_groups
 from ._cells import Options
 from ._files import File, find_delimiter, open_bytes, reading, require_size
 from ._layout import split

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Floats, Ints
+from .._core.pieces import Piece, spans
 from .._core.scale import ValueRange
 from .._parallel import blocks
 from ._group_sums import sum_groups, widest
-from ._pieces import Piece, spans
 
 # A task's sums are dense, so it takes enough cells to make them worth sending.
 _CELLS_PER_TASK = 10_000

@@ -11,16 +11,16 @@ from scipy import sparse
 
 from .._core import keys, storage
 from .._core.genes import plain_names
+from .._core.groups import about_study
 from .._core.limits import require_memory
 from .._core.messages import listing
+from .._core.pieces import require_in_memory, spans
 from .._core.scale import require_counts
 from .._core.source import Data, Source, as_labels
 from .._core.tables import agreed_rows, all_obs, require_overlap, stack_tables, unique_names
 from .._parallel import blocks
 from ._group_sums import value_range
-from ._groups import about_study
 from ._harmonize_genes import harmonize_genes
-from ._pieces import require_in_memory, spans
 
 _VALUES_PER_BLOCK = 100_000
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from .._arrays import Floats, Ints
+from .._core.pieces import Piece, pieces_of
 from .._core.scale import ValueRange
 from .._parallel import map_blocks
-from ._pieces import Piece, pieces_of
 from ._sum_kernels import add_dense_rows, add_sparse_columns, add_sparse_rows
 
 _VALUES_PER_TASK = 1_000_000

@@ -12,10 +12,10 @@ from .._arrays import Ints
 from .._core import keys, storage
 from .._core.genes import plain_names, warn_of_dates
 from .._core.messages import listing, unknown_name, warn
+from .._core.pieces import require_in_memory
 from .._core.source import Data, Source
 from .._core.tables import all_obs
 from ._group_sums import value_range
-from ._pieces import require_in_memory
 from ._translation import Translation, as_text, name_pairs
 
 

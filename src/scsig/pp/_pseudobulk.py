@@ -10,15 +10,15 @@ from anndata import AnnData
 from .._arrays import Floats
 from .._core import keys, storage
 from .._core.absent_genes import find_unmeasured
+from .._core.groups import Groups, about_study, find_groups
 from .._core.limits import require_memory
 from .._core.messages import listing, warn
+from .._core.pieces import Piece, is_dask, pieces_of, pieces_of_backed_view
 from .._core.scale import ValueRange, require_counts
 from .._core.source import Data, Source
 from .._core.tables import obs_keys, unique_names
 from ._cluster_sums import cluster_is_active, sum_groups_on_cluster
 from ._group_sums import row_maxima, sum_groups
-from ._groups import Groups, about_study, find_groups
-from ._pieces import Piece, is_dask, pieces_of, pieces_of_backed_view
 
 
 def pseudobulk(

@@ -11,12 +11,12 @@ import pandas as pd
 from .._annotation.model import Calls, Model, fit_model
 from .._arrays import Ints, Seed
 from .._core import keys, storage
+from .._core.groups import find_groups
 from .._core.messages import listing, warn
 from .._core.reference import load_reference
 from .._core.scale import ValueRange, require_counts
 from .._core.source import Data, Source
 from .._parallel import map_blocks
-from ..pp._groups import find_groups
 from ._annotate_inputs import as_rows, read_cells, sample_cells, stream_cells, usable_genes
 from ._blade_inputs import prior_of
 

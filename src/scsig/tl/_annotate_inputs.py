@@ -11,10 +11,10 @@ from .._annotation.scoring import DEPTH_ONLY, IGNORED
 from .._arrays import Ints
 from .._core.genes import GeneMatch, match_genes
 from .._core.messages import listing
+from .._core.pieces import is_dask, pieces_of
 from .._core.reference import Reference
 from .._core.source import Source
 from .._parallel import blocks
-from ..pp._pieces import is_dask, pieces_of
 
 CELLS_TO_FIT_ON = 5000
 _LEAST_CELLS_OF_A_CLUSTER = 20

@@ -11,11 +11,11 @@ from scipy import sparse
 from .._arrays import Floats, Ints
 from .._core import keys, storage
 from .._core.cell_types import numbered_types
+from .._core.pieces import pieces_of
 from .._core.scale import ValueRange, require_counts
 from .._core.source import Data, Source
 from .._deconvolution.distributions import Histograms, fit_lognormal, fit_negative_binomial, fit_normal
 from .._parallel import blocks, map_blocks
-from ..pp._pieces import pieces_of
 
 _PAIRS_IN_A_BLOCK = 2_000
 _CELLS_IN_A_BLOCK = 2_000

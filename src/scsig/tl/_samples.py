@@ -9,12 +9,12 @@ from .._arrays import Floats
 from .._core import keys
 from .._core.absent_genes import find_unmeasured
 from .._core.cell_types import default_key
+from .._core.groups import about_study
 from .._core.hierarchy import Hierarchy, HierarchySpec, columns_of, finest_label, labels_of, resolve_hierarchy
 from .._core.messages import listing, warn
 from .._core.scale import ValueRange, require_counts
 from .._core.source import Source
 from .._multilevel.design import Design, group_samples
-from ..pp._groups import about_study
 
 
 @dataclass(frozen=True)

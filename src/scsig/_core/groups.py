@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Ints
-from .._core.messages import listing, warn
-from .._core.source import as_labels
+from .messages import listing, warn
+from .source import as_labels
 
 _CELLS_TO_GLANCE_AT = 2_000
 

@@ -11,8 +11,8 @@ from anndata.abc import CSCDataset, CSRDataset
 from scipy import sparse
 
 from .._arrays import Ints
-from .._core.source import Source
 from .._parallel import blocks, progress
+from .source import Source
 
 _VALUES_PER_PIECE = 8_000_000
 _EVERY = slice(None)
