@@ -247,6 +247,6 @@ WORKLOADS = {
 
 EXCLUDED = {
     "explorer.Server": "is the handle that `explorer.launch` returns, and is stopped in that row",
-    "pl.sampler_diagnostics": "needs a fit by CmdStan, which takes hours at these sizes",
+    "pl.sampler_diagnostics": "needs a fit by CmdStan, which this command does not require",
     "tl.BladeSetting": "only holds options",
 }
