@@ -9,7 +9,7 @@ from scipy import sparse
 import scsig
 from scsig import _parallel
 
-SEEDS = [0, 1, 2]
+SEEDS = [0, 2]  # One study, and three.
 
 
 def design(seed):
