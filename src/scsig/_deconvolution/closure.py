@@ -13,7 +13,7 @@ from .._arrays import Floats, Ints
 from .inputs import Cohort, Prior
 from .mixture import Mixture, residuals
 
-MOST_GENES = 2000
+MOST_SHARED_GENES = 2000
 TOTAL_SD = 0.03  # How well shared genes give a sample's total, on the log scale.
 AMOUNT_SD = 0.1  # How far a donor's markers move together, without any change in amount.
 
@@ -41,7 +41,9 @@ def shared_genes(cohort: Cohort, prior: Prior) -> Ints:
     pooled = cohort.pooled().expression[0]
     candidates = np.flatnonzero(pooled > 0)
     abundance = prior.log_mean[candidates, :-1].mean(axis=1)
-    candidates = candidates[np.argsort(-abundance, kind="stable")[: min(2 * MOST_GENES, (len(candidates) + 1) // 2)]]
+    candidates = candidates[
+        np.argsort(-abundance, kind="stable")[: min(2 * MOST_SHARED_GENES, (len(candidates) + 1) // 2)]
+    ]
     evenness = np.argsort(prior.log_mean[candidates, :-1].std(axis=1), kind="stable")
     return np.sort(candidates[evenness[: (len(candidates) + 1) // 2]])
 

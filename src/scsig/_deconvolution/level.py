@@ -15,6 +15,7 @@ from .mixture import Mixture, covariance_of_log_amounts, fit_amounts, residuals,
 TAIL_FREEDOM = 4.0
 TYPE_SHIFT_SHARE = 0.3  # Of the mismatch variance. One pooled sample cannot tell the two shifts apart.
 TYPICAL_MISMATCH = 0.35  # The least that is seen between platforms.
+MARKER_BIAS_SD = 0.25  # Of the log shift that a platform gives all of a type's markers.
 TREND_SD = 0.1  # Of its prior.
 EVIDENCE_FOR_MISMATCH = 4.0  # In nats.
 CONCENTRATION_RANGE = (0.1, 1.5)  # For a pure cohort, and for one with `EVEN_TYPES` types in equal parts.

@@ -7,7 +7,7 @@ import numpy as np
 from .._arrays import Floats
 from . import closure
 from .inputs import Cohort, Prior, spaced_samples
-from .level import Level, departure, fit_level, level_covariance, shifts
+from .level import MARKER_BIAS_SD, Level, departure, fit_level, level_covariance, shifts
 from .mixture import Mixture, covariance_of_log_amounts, fit_amounts, residuals
 from .variances import Variation, gene_scales, learn_variation
 
@@ -16,8 +16,7 @@ TAIL_FREEDOM = 8.0
 CONCENTRATION = 0.3
 START_NOISE = 0.04
 DESIGN_EFFECT = 2.5  # How many markers count as one, since their shifts are correlated.
-MARKER_BIAS_SD = 0.25  # Of the log shift common to a type's markers.
-DONOR_BIAS_SD = 0.1  # The same, between donors.
+DONOR_BIAS_SD = 0.1  # Of the log shift common to a type's markers, between donors.
 
 LEARNING_SAMPLES = 200
 

@@ -9,12 +9,11 @@ from scipy.special import expit, logit, softmax
 from .._arrays import Floats
 from .closure import TOTAL_SD, Totals
 from .inputs import Cohort, Prior, spaced_samples
-from .level import TAIL_FREEDOM, Level, departure
+from .level import MARKER_BIAS_SD, TAIL_FREEDOM, Level, departure
 from .mixture import Mixture, residuals, tail_loss
 
 MOST = 0.99  # The largest share.
 LOG_VARIANCE = 1.0  # Of its profile, until that is learnt.
-MARKER_BIAS_SD = 0.25  # How far a platform moves all markers against the shared genes, on the log scale.
 EVIDENCE = 2.0  # In nats.
 
 LEAST_SAMPLES = 4

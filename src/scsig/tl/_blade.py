@@ -169,7 +169,7 @@ def blade(
         warn(f"The fit did not converge. Look for outliers in obs[{keys.slot(key_added, deconvolved.RESIDUAL_SD)!r}].")
 
     content = rna_content(reference_source, fitted, log_mean, given_rna, fit.level.severity)
-    rna = estimate.amounts * content.per_unit
+    rna: Floats = estimate.amounts * content.per_unit
     log_factors: Floats = np.zeros_like(rna)
     rna_covariance, covariance = estimate.covariance, estimate.covariance + content.log_covariance
     if np.isfinite(known_totals.values).any():
