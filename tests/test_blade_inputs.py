@@ -191,3 +191,12 @@ def test_a_request_beyond_memory_is_refused_with_its_size():
 def test_bad_moments_are_named(simulation, spoil, message):
     with pytest.raises(ValueError, match=message):
         scsig.pp.reference_from_moments(*spoil(*simulation[1:]))
+
+
+def test_a_partly_measured_sample_leaves_the_others_alone(bulk, reference):
+    expected = fractions_of(bulk[1:].copy(), reference)
+    bulk.X[0, np.random.default_rng(0).random(bulk.n_vars) > 0.3] = np.nan
+    with pytest.warns(UserWarning, match=f"few reads or genes.*{bulk.obs_names[0]}"):
+        fractions = fractions_of(bulk, reference)
+    np.testing.assert_allclose(fractions[1:], expected, atol=0.002)
+    assert fractions.iloc[0].sum() == pytest.approx(1)

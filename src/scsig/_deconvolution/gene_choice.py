@@ -22,7 +22,7 @@ def expressed_genes(cohort: Cohort) -> Bools:
     """Mark the genes that fractions may rest on: where there are enough, only those measured in every sample."""
     expressed = cohort.pooled().expression[0] > 0
     # The mean of some samples has another composition than the cohort's, which would pass for a shift.
-    complete = expressed & np.isfinite(cohort.expression).all(axis=0)
+    complete = expressed & np.isfinite(cohort.expression)[cohort.sound].all(axis=0)
     return complete if complete.sum() >= ENOUGH_COMPLETE * expressed.sum() else expressed
 
 

@@ -8,7 +8,9 @@ from .._arrays import Bools, Floats, Ints
 
 # A library has failed if it is this much shallower than the cohort's median, and has few reads a gene.
 _FAILED_DEPTH_RATIO = 20
-_FAILED_READS_PER_GENE = 5
+_FAILED_READS_PER_GENE = 30
+# So has one that measured under this share of the median's genes.
+_FAILED_GENE_SHARE = 0.6
 # Zeros were filled in if a sample lacks this share of the genes of which every type should give it many reads.
 _FILLED_SHARE = 0.1
 _MANY_READS = 30
@@ -77,7 +79,9 @@ def at_common_depth(expression: Floats, prior: Prior) -> Cohort:
         if (ratio == 0).any() or not measured.all():
             one_read[sample] = np.quantile(values[values > 0], 0.01)
     coarsest = max(_FAILED_DEPTH_RATIO * np.median(one_read), even.mean() / _FAILED_READS_PER_GENE)
-    return Cohort(expression, one_read, one_read <= coarsest)
+    n_measured = np.isfinite(expression).sum(axis=1)
+    sound = (one_read <= coarsest) & (n_measured >= _FAILED_GENE_SHARE * np.median(n_measured))
+    return Cohort(expression, one_read, sound if sound.any() else ~sound)
 
 
 def has_filled_zeros(cohort: Cohort, prior: Prior) -> Bools:

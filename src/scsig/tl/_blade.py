@@ -17,7 +17,7 @@ from .._core.reference import Reference, load_reference
 from .._core.source import Data, Source
 from .._deconvolution.composition import normalise
 from .._deconvolution.contrasts import sharpen
-from .._deconvolution.gene_choice import expressed_genes, marker_weights
+from .._deconvolution.gene_choice import MOST_GENES, expressed_genes, marker_weights
 from .._deconvolution.known import condition
 from .._deconvolution.marginal import fit_marginal
 from .._deconvolution.pseudo_count import has_pseudo_count, without_pseudo_count
@@ -171,7 +171,8 @@ def blade(
     content = rna_content(reference_source, fitted, log_mean, given_rna, fit.level.severity)
     rna: Floats = estimate.amounts * content.per_unit
     log_factors: Floats = np.zeros_like(rna)
-    rna_covariance, covariance = estimate.covariance, estimate.covariance + content.log_covariance
+    rna_covariance = estimate.covariance
+    covariance: Floats = rna_covariance + content.log_covariance
     if np.isfinite(known_totals.values).any():
         shared = estimate.shared_covariance + content.log_covariance
         log_factors, covariance = condition(rna / content.per_cell, covariance, shared, known_totals)
@@ -192,7 +193,7 @@ def blade(
 def _require_room(source: Source, n_types: int, *, per_sample: bool) -> None:
     n_samples, n_genes = source.adata.shape
     require_memory(
-        n_samples * (n_genes * (16 + 4 * n_types * per_sample) + 64 * n_types**2),
+        n_samples * (n_genes * (16 + 4 * n_types * per_sample) + 64 * n_types**2 + 100 * min(n_genes, MOST_GENES)),
         f"{'Purifying' if per_sample else 'Deconvolving'} {n_samples:,} samples × {n_genes:,} genes × {n_types} types",
         'Pass `purify="cohort"` or `purify=False`, or work on fewer samples at a time.'
         if per_sample

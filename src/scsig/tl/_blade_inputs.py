@@ -58,7 +58,7 @@ def align(bulk: Source, layer: str | None, reference: Reference) -> Aligned:
         values[filled[:, None] & (values == 0)] = np.nan
         cohort = at_common_depth(values, prior)
     if not cohort.sound.all():
-        warn(f"These samples have very few reads, and their results are unsure: {listing(names[~cohort.sound])}.")
+        warn(f"These samples have few reads or genes, and their results are unsure: {listing(names[~cohort.sound])}.")
     return Aligned(cohort, prior, samples, columns)
 
 
