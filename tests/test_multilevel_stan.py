@@ -22,7 +22,7 @@ def both_fits(samples, genes):
         scsig.tl.fit_multilevel(samples, genes=genes, method=method, key_added=method)
     fast, exact = (scsig.get.posterior(samples, genes, key=key).dropna(subset="mean") for key in ("ep", "nuts"))
     assert fast.index.equals(exact.index)
-    assert exact["r_hat"].max() < 1.05
+    assert (exact["r_hat"] < 1.05).all()
     assert exact["divergent"].max() < 0.01
     assert exact["ess"].min() > 400
     return fast, exact

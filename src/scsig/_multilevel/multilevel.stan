@@ -106,6 +106,9 @@ model {
   vector[n_samples] log_odds = (abundance + log_overdispersion)[sample_unit] + log_size_factor;
   vector[n_samples] trials = count + inverse_overdispersion[sample_unit];
 
+  // Far beyond the prior's reach the two lgamma sums cancel to rounding noise, whose false peaks would trap a chain.
+  if (min(log_overdispersion) < -25) reject("The overdispersion is too small to compute with.");
+
   study_sd ~ gamma(study_sd_shape, study_sd_rate);
   raw_overdispersion ~ std_normal();
   target += log_density;

@@ -116,4 +116,4 @@ def _summarise(fit: Any, units: Ints, design: Design, posterior: Posterior, gene
     divergent = fit.method_variables()["divergent__"].mean()
     diagnostics = np.broadcast_arrays(summary["R_hat"], summary["ESS_bulk"], divergent)
     posterior.sampler_diagnostics[gene, types] = np.column_stack(diagnostics)
-    posterior.converged[gene] = summary["R_hat"].max() < _LARGEST_R_HAT and divergent < _MOST_DIVERGENT
+    posterior.converged[gene] = summary["R_hat"].max(skipna=False) < _LARGEST_R_HAT and divergent < _MOST_DIVERGENT
