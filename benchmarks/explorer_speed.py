@@ -29,6 +29,8 @@ def timed(action, done):
 
 def switch_gene(page, gene):
     page.click(".selectize-input")
+    # The box empties a moment after the click, sooner than anyone types.
+    page.wait_for_selector(".selectize-input.dropdown-active:not(.has-items) input:focus")
     search = timed(lambda: page.keyboard.insert_text(gene), lambda: page.wait_for_function(LIST_OFFERS, arg=gene))
     switch = timed(lambda: page.keyboard.press("Enter"), lambda: page.wait_for_function(BOTH_PICTURES_SHOW, arg=gene))
     return search, switch

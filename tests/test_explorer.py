@@ -231,6 +231,7 @@ class TestInBrowser:
         # All genes but two contain the first query, which is the last one's whole name.
         for gene in ("gene", ODD_GENE):
             page.click(".selectize-input")
+            page.wait_for_selector(".selectize-input.dropdown-active:not(.has-items) input:focus")
             page.keyboard.type(gene)
             expect(page.locator(".selectize-dropdown .option.active")).to_have_text(gene)
             page.keyboard.press("Enter")
