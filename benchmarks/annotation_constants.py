@@ -15,8 +15,8 @@ from sklearn.linear_model import LogisticRegression
 from scsig._annotation import constants
 from scsig._annotation.calls import Calibration
 from scsig._annotation.model import fit_model
-from scsig._core.reference import load_reference
-from scsig._core.source import Source
+from scsig._data.source import Source
+from scsig._reference.reference import load_reference
 
 VARIED = "BACKGROUND SHIFT_VARIANCE TYPE_VARIANCE TRUSTED_DIFFERENCE LEAST_FREQUENCY CELL_WEIGHT STATE_WEIGHT CAP"
 SETTINGS = [{}] + [{name: getattr(constants, name) * factor} for name in VARIED.split() for factor in (0.5, 2)]

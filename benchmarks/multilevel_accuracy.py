@@ -8,8 +8,8 @@ from _common import real, table, write_page
 from scipy.stats import norm
 
 import scsig
-from scsig._core.reference import load_reference
-from scsig._core.source import Source
+from scsig._data.source import Source
+from scsig._reference.reference import load_reference
 
 MULTI_TYPE_STUDIES = ["Hoek2015", "Leucegene", "Linsley2014"]
 # Each pair of studies keeps one type in common.

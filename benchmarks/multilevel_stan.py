@@ -8,9 +8,9 @@ import pandas as pd
 from _common import real, table, write_page
 
 import scsig
-from scsig._core.reference import load_reference
-from scsig._core.source import Source
+from scsig._data.source import Source
 from scsig._multilevel import nuts
+from scsig._reference.reference import load_reference
 
 N_GENES = {"`hbcc_subset`": 12, "`blood_studies`": 12, "Unlinked studies": 12}
 

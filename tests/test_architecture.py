@@ -1,4 +1,4 @@
-"""Model code works on arrays alone."""
+"""Imports point one way, from the public calls to the models, and model code works on arrays alone."""
 
 import ast
 from importlib.util import resolve_name
@@ -8,24 +8,43 @@ import pytest
 
 import scsig
 
-MODELS = ["_multilevel", "_deconvolution", "_annotation", "_effects", "_papers"]
+SOURCE = Path(scsig.__file__).parent
 CONTAINERS = {"anndata", "mudata", "pandas", "scanpy"}
-SHARED_NUMERICS = ["_arrays", "_linalg", "_parallel"]
+NUMERICS = {"_arrays", "_linalg", "_parallel", "_sources"}
+MODELS = {"_normalisation", "_multilevel", "_deconvolution", "_annotation", "_papers"}
+PUBLIC = {"pp", "tl", "get", "pl", "io", "datasets", "metrics"}
+APPS = {"explorer", "cli", "demo"}
+# A part may import from its own layer and from those before it.
+LAYERS = [NUMERICS, MODELS, {"_data"}, {"_reference"}, PUBLIC, APPS]
 
 
-def imports_of(path, package):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            yield from ([*module.split("."), alias.name] for alias in node.names)
+def imports_of(part):
+    """List all that a part of the package imports, each as the pieces of its full name."""
+    files = (SOURCE / part).rglob("*.py") if (SOURCE / part).is_dir() else [SOURCE / f"{part}.py"]
+    imported = []
+    for path in files:
+        package = ".".join(path.relative_to(SOURCE.parent).parent.parts)
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                imported += [alias.name.split(".") for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                imported += [[*module.split("."), alias.name] for alias in node.names]
+    assert imported
+    return imported
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_models_import_neither_containers_nor_the_layers_above_them(model):
-    files = (Path(scsig.__file__).parent / model).glob("*.py")
-    imported = [parts for path in files for parts in imports_of(path, f"scsig.{model}")]
-    assert ["numpy"] in imported
-    assert not {parts[0] for parts in imported} & CONTAINERS
-    assert {parts[1] for parts in imported if parts[0] == "scsig"} <= {*MODELS, *SHARED_NUMERICS}
+def test_every_part_of_the_package_is_in_a_layer():
+    parts = {path.relative_to(SOURCE).parts[0].removesuffix(".py") for path in SOURCE.rglob("*.py")}
+    assert parts - {"__init__"} == set().union(*LAYERS)
+
+
+@pytest.mark.parametrize(("height", "part"), [(i, part) for i, layer in enumerate(LAYERS) for part in sorted(layer)])
+def test_no_part_imports_from_a_layer_above_it(height, part):
+    used = {name[1] for name in imports_of(part) if name[0] == "scsig" and len(name) > 1}
+    assert not used & set().union(*LAYERS[height + 1 :])
+
+
+@pytest.mark.parametrize("part", sorted(NUMERICS | MODELS))
+def test_models_import_no_container(part):
+    assert not {name[0] for name in imports_of(part)} & CONTAINERS

@@ -11,7 +11,7 @@ from pathlib import Path
 import anndata as ad
 
 import scsig
-from scsig._core.keys import FORMAT_VERSION
+from scsig._data.keys import FORMAT_VERSION
 
 WORLD = {"n_genes": 40, "n_types": 3}
 AWKWARD = {"T": "T/NK", "B": "_B naïve", "Monocyte": "Monocyte"}

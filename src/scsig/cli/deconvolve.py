@@ -8,7 +8,7 @@ from typing import Any
 from anndata import AnnData
 
 from .. import datasets, io, pp, tl
-from .._core.messages import listing
+from .._data.messages import listing
 from ..datasets._reference import NAMES
 from .files import read_h5ad, read_sample_sheet, require_free, write_table, written_whole
 from .report import render_report

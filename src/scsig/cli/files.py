@@ -10,8 +10,8 @@ from typing import Literal
 import anndata as ad
 import pandas as pd
 
-from .._core.messages import listing
-from .._core.tables import safe_for_spreadsheets
+from .._data.messages import listing
+from .._data.tables import safe_for_spreadsheets
 from ..io._cells import as_annotation
 from ..io._files import find_delimiter, read_lines, reading
 from ..io._layout import first_lines, split

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from .. import get, pp, tl
-from .._core.scale import ASSUME_COUNTS
+from .._data.scale import ASSUME_COUNTS
 from .files import read_h5ad, require_free, written_whole
 
 

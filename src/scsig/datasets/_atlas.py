@@ -6,8 +6,8 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._arrays import Seed
-from .._core import keys
-from .._core.limits import require_memory
+from .._data import keys
+from .._data.limits import require_memory
 from ._truth import numbered, require_at_least
 from ._world import World, study_sizes
 

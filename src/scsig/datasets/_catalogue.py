@@ -5,8 +5,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._arrays import Seed
-from .._core import keys
-from .._core.limits import require_memory
+from .._data import keys
+from .._data.limits import require_memory
 from ._truth import numbered, require_at_least
 from ._world import World, study_sizes
 

@@ -5,7 +5,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._arrays import Seed
-from .._core.messages import unknown_name
+from .._data.messages import unknown_name
 from ._truth import mixed_bulk, require_room_for_profiles
 from ._world import World
 

@@ -5,10 +5,10 @@ from anndata import AnnData
 
 from .. import pp
 from .._arrays import Seed
-from .._core import keys
-from .._core.cell_types import numbered_types
-from .._core.scale import ValueRange, require_counts
-from .._core.source import Data, Source
+from .._data import keys
+from .._data.scale import ValueRange, require_counts
+from .._data.source import Data, Source
+from .._reference.cell_types import numbered_types
 from ._truth import members_by_name, mixed_bulk, require_at_least, require_positive, require_room_for_profiles
 
 

@@ -4,10 +4,10 @@ import numpy as np
 from anndata import AnnData
 
 from .._arrays import Seed
-from .._core.cell_types import numbered_types
-from .._core.messages import listing
-from .._core.scale import ValueRange, require_counts
-from .._core.source import Data, Source
+from .._data.messages import listing
+from .._data.scale import ValueRange, require_counts
+from .._data.source import Data, Source
+from .._reference.cell_types import numbered_types
 from ._truth import members_by_name, mixed_bulk, require_positive, require_room_for_profiles
 
 

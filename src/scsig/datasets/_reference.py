@@ -5,9 +5,9 @@ from typing import Final, Literal
 
 import anndata as ad
 
-from .._core.messages import require_choice
-from .._core.reference import GENE_IDS, load_reference
-from .._core.source import Source
+from .._data.messages import require_choice
+from .._data.source import Source
+from .._reference.reference import GENE_IDS, load_reference
 
 NAMES: Final = ("blood", "microenvironment")
 

@@ -5,10 +5,10 @@ import pandas as pd
 from anndata import AnnData
 
 from .._arrays import Floats, Ints
-from .._core import keys, storage
-from .._core.deconvolved import CELLS, FRACTIONS, RNA_SHARES
-from .._core.limits import require_memory
-from .._core.names import order_by_name
+from .._data import keys, storage
+from .._data.deconvolved import CELLS, FRACTIONS, RNA_SHARES
+from .._data.limits import require_memory
+from .._data.names import order_by_name
 
 TRUE = "true"
 

@@ -10,7 +10,7 @@ from anndata import AnnData
 from scipy.special import log_softmax
 
 from .._arrays import Bools, Floats, Ints, Seed
-from .._core import keys
+from .._data import keys
 from ._truth import numbered, require_at_least
 
 _TYPE_NAMES = ("T", "Monocyte", "B", "Dendritic", "NK", "Neutrophil")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import anndata
 
-from .._core import keys
-from .._core.source import Data
+from .._data import keys
+from .._data.source import Data
 from ._launch import launch
 from ._server import LOOPBACK
 

@@ -13,12 +13,12 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import datasets, get, tl
-from .._core import keys
-from .._core.hierarchy import labels_of
-from .._core.limits import require_memory
-from .._core.markers import ranked_types, rivals_of
-from .._core.reference import Reference, fitted_nodes, load_reference, read_fit_record
-from .._core.source import Data, Source
+from .._data import keys
+from .._data.limits import require_memory
+from .._data.source import Data, Source
+from .._reference.hierarchy import labels_of
+from .._reference.markers import ranked_types, rivals_of
+from .._reference.reference import Reference, fitted_nodes, load_reference, read_fit_record
 
 _MARKER_COLUMNS = ["cell_type", "rank", "gene", "second_fold_change", "lower_bound", "score", "runner_up", "mean"]
 

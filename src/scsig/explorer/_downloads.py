@@ -11,7 +11,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import get
-from .._core.tables import safe_for_spreadsheets
+from .._data.tables import safe_for_spreadsheets
 from ._content import Content
 
 _LONGEST_NAME = 60

@@ -8,8 +8,8 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from .._core import keys
-from .._core.source import Data
+from .._data import keys
+from .._data.source import Data
 from ._server import LOOPBACK, Server
 
 if TYPE_CHECKING:

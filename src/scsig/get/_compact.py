@@ -9,11 +9,11 @@ import pandas as pd
 from anndata import AnnData
 
 from .._arrays import Floats
-from .._core import keys, storage
-from .._core import reference as stored
-from .._core.hierarchy import labels_of
-from .._core.markers import ranked_types
-from .._core.source import Data, Source
+from .._data import keys, storage
+from .._data.source import Data, Source
+from .._reference import reference as stored
+from .._reference.hierarchy import labels_of
+from .._reference.markers import ranked_types
 
 _ABOUT_THE_SAMPLES = ("cell_type_key", "cell_type_columns", "study_key", "layer", "n_samples", "n_genes")
 _CREDITS = ("name", "sources")  # in uns of a ready-made reference

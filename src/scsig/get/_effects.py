@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from .._core import compared, keys, storage
-from .._core.messages import require_choice, unknown_name
-from .._core.source import Data, Source
+from .._data import compared, keys, storage
+from .._data.messages import require_choice, unknown_name
+from .._data.source import Data, Source
 
 
 def differential_abundance(

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from .._core import deconvolved, keys, storage
-from .._core.messages import require_choice, warn
-from .._core.source import Data, Source
+from .._data import deconvolved, keys, storage
+from .._data.messages import require_choice, warn
+from .._data.source import Data, Source
 from .._deconvolution import simplex
 
 if TYPE_CHECKING:

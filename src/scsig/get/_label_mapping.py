@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from .._core import keys
-from .._core.labels import propose_labels
-from .._core.reference import load_reference, read_fit_record, units_of
-from .._core.source import Data, Source
+from .._data import keys
+from .._data.source import Data, Source
+from .._reference.labels import propose_labels
+from .._reference.reference import load_reference, read_fit_record, units_of
 
 
 def label_mapping(reference: Data, *, key: str = keys.MULTILEVEL, modality: str | None = None) -> pd.DataFrame:

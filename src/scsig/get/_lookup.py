@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Floats, Ints
-from .._core import keys
-from .._core.genes import plain_names
-from .._core.markers import (
+from .._data import keys
+from .._data.genes import plain_names
+from .._data.messages import listing, unknown_name, warn
+from .._data.source import Data, Source
+from .._multilevel.markers import above_background, lower_bound
+from .._reference.markers import (
     DEFAULT_BACKGROUND,
     DEFAULT_LEVEL,
     best_first,
@@ -16,10 +19,7 @@ from .._core.markers import (
     require_number_of_genes,
     rivals_of,
 )
-from .._core.messages import listing, unknown_name, warn
-from .._core.reference import Reference, load_reference
-from .._core.source import Data, Source
-from .._multilevel.markers import above_background, lower_bound
+from .._reference.reference import Reference, load_reference
 
 
 def types_marked_by(

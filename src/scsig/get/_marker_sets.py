@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from .._core import keys
-from .._core.markers import require_number_of_genes
-from .._core.messages import listing, warn
-from .._core.source import Data
+from .._data import keys
+from .._data.messages import listing, warn
+from .._data.source import Data
+from .._reference.markers import require_number_of_genes
 from ._lookup import gene_names
 from ._markers import markers
 

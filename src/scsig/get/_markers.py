@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from .._core import keys, storage
-from .._core.markers import best_first, ranked_types, require_number_of_genes, rivals_of
-from .._core.messages import unknown_name
-from .._core.reference import load_reference, require_same_fit
-from .._core.source import Data, Source
+from .._data import keys, storage
+from .._data.messages import unknown_name
+from .._data.source import Data, Source
 from .._multilevel.markers import above_background, lower_bound, second_fold_change
+from .._reference.markers import best_first, ranked_types, require_number_of_genes, rivals_of
+from .._reference.reference import load_reference, require_same_fit
 
 
 def markers(

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from .._core import keys
-from .._core.names import positions_of
-from .._core.reference import MEAN, TABLES, read_fit_record, read_part
-from .._core.source import Data, Source
+from .._data import keys
+from .._data.names import positions_of
+from .._data.source import Data, Source
+from .._reference.reference import MEAN, TABLES, read_fit_record, read_part
 
 
 def posterior(

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core import compared, deconvolved, keys, storage
-from .._core.messages import unknown_name
-from .._core.source import Data, Source
-from .._effects.reassign import reassign
+from .._data import compared, deconvolved, keys, storage
+from .._data.messages import unknown_name
+from .._data.source import Data, Source
+from .._deconvolution.effects.reassign import reassign
 from .._parallel import map_blocks
 from ._effects import read_comparison
 

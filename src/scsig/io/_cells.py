@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Floats
-from .._core.messages import listing
+from .._data.messages import listing
 from ._layout import Layout, holds_data, split
 from ._vocabulary import MISSING, NUMBER, clean, may_be_thousands, read_number
 

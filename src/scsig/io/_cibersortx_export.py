@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Floats
-from .._core import keys, storage
-from .._core.cell_types import numbered_types
-from .._core.genes import usable_genes
-from .._core.messages import listing, warn
-from .._core.reference import require_same_fit
-from .._core.scale import ValueRange, require_counts
-from .._core.source import Data, Source
+from .._data import keys, storage
+from .._data.genes import usable_genes
+from .._data.messages import listing, warn
+from .._data.scale import ValueRange, require_counts
+from .._data.source import Data, Source
+from .._reference.cell_types import numbered_types
+from .._reference.reference import require_same_fit
 
 # CIBERSORTx takes a table with a lower maximum for log2 values.
 _LEAST_LINEAR_MAXIMUM = 50

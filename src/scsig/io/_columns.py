@@ -6,7 +6,7 @@ A layout is either recognised or plainly a matrix. Anything else is an error tha
 import numpy as np
 import pandas as pd
 
-from .._core.messages import listing
+from .._data.messages import listing
 from . import _vocabulary as words
 from ._vocabulary import ANNOTATION_COLUMN, GENE_COLUMN, ROW_NUMBERS, is_called, measure_of, mostly_numbers
 

@@ -12,10 +12,10 @@ import pandas as pd
 from anndata import AnnData
 
 from .._arrays import Floats
-from .._core.genes import plain_names
-from .._core.limits import require_memory
-from .._core.messages import listing, warn
-from .._core.tables import agreed_rows, require_overlap, stack_tables, unique_names
+from .._data.genes import plain_names
+from .._data.limits import require_memory
+from .._data.messages import listing, warn
+from .._data.tables import agreed_rows, require_overlap, stack_tables, unique_names
 from .._parallel import progress
 from ._cells import Options
 from ._files import File, reading

@@ -19,8 +19,8 @@ from bs4 import UnicodeDammit
 from python_calamine import CalamineError, load_workbook
 from xopen import xopen
 
-from .._core.limits import require_memory
-from .._core.messages import listing
+from .._data.limits import require_memory
+from .._data.messages import listing
 
 File: TypeAlias = str | os.PathLike[str]
 

@@ -8,12 +8,12 @@ import pandas as pd
 from anndata import AnnData
 from xopen import xopen
 
-from .._core import keys
-from .._core.genes import warn_of_dates
-from .._core.groups import find_groups
-from .._core.limits import require_memory
-from .._core.messages import listing, warn
-from .._core.tables import join_categoricals, unique_names
+from .._data import keys
+from .._data.genes import warn_of_dates
+from .._data.groups import find_groups
+from .._data.limits import require_memory
+from .._data.messages import listing, warn
+from .._data.tables import join_categoricals, unique_names
 from .._parallel import blocks
 from ._cells import Options
 from ._files import File, find_delimiter, reading, require_size

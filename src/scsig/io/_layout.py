@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
-from .._core.messages import listing
+from .._data.messages import listing
 from ._columns import find_gene_column
 from ._files import find_delimiter
 from ._vocabulary import DATA_ROW, GENE_COLUMN, MISSING, SUMMARY_ROW, clean, is_called, measure_of, mostly_numbers

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core import keys
-from .._core.messages import listing
-from .._core.tables import unique_names
+from .._data import keys
+from .._data.messages import listing
+from .._data.tables import unique_names
 from ._cells import Options
 from ._counts import to_anndata
 from ._files import File, find_delimiter, read_lines, reading

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Floats
-from .._core.genes import warn_of_dates
-from .._core.messages import listing, warn
+from .._data.genes import warn_of_dates
+from .._data.messages import listing, warn
 from ._cells import Options, as_annotation, as_numbers, parse_cells
 from ._columns import Samples, columns_named, find_samples, require_expression
 from ._described import GCT_VERSION, gct_layout, geo_description

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.special import rel_entr
 
 from .._arrays import Floats
-from .._core import keys
-from .._core.messages import require_choice
+from .._data import keys
+from .._data.messages import require_choice
 from ._tables import aligned, row_correlations, row_means
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._arrays import Floats
-from .._core.source import Source
+from .._data.source import Source
 from ._tables import aligned, row_correlations, row_means
 
 # The mean gene is put at 100, as in counts per million of 10,000 genes, before 1 is added for the logarithm.

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Floats
-from .._core.messages import listing
+from .._data.messages import listing
 
 # Rounding error, as a share of the values themselves.
 _NO_SPREAD = 1e-6

@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .. import get, metrics
-from .._core import keys
-from .._core.source import Data, Source
+from .._data import keys
+from .._data.source import Data, Source
 from . import _canvas as canvas
 from ._colours import Palette, colours_of
 from ._fractions import KIND_LABELS, has_parents

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Bools, Floats
-from .._core import keys
-from .._core.hierarchy import labels_of
-from .._core.messages import unknown_name
-from .._core.names import positions_of
-from .._core.reference import Reference, fitted_nodes, fitted_size_factors, load_reference
-from .._core.source import Source
+from .._data import keys
+from .._data.messages import unknown_name
+from .._data.names import positions_of
+from .._data.source import Source
+from .._reference.hierarchy import labels_of
+from .._reference.reference import Reference, fitted_nodes, fitted_size_factors, load_reference
 from ._colours import Groups, Palette, groups_of
 
 SCALED_COUNTS = "Counts at size factor 1"

@@ -11,8 +11,8 @@ import pandas as pd
 from matplotlib.colors import hsv_to_rgb, to_hex, to_rgba_array
 
 from .._arrays import Floats
-from .._core.hierarchy import labels_of
-from .._core.source import Source
+from .._data.source import Source
+from .._reference.hierarchy import labels_of
 
 Palette: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
 

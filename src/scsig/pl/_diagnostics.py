@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 
 from .. import get
 from .._arrays import Bools, Floats
-from .._core import deconvolved, keys, storage
-from .._core.reference import DIVERGENT, ESS, MEAN, R_HAT, read_part
-from .._core.source import Data, Source
+from .._data import deconvolved, keys, storage
+from .._data.source import Data, Source
+from .._reference.reference import DIVERGENT, ESS, MEAN, R_HAT, read_part
 from . import _canvas as canvas
 from ._catalogue import Catalogue
 from ._colours import Groups, Palette, groups_of

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
 from .. import get
-from .._core import compared, deconvolved, keys
-from .._core.names import positions_of
-from .._core.source import Data, Source
+from .._data import compared, deconvolved, keys
+from .._data.names import positions_of
+from .._data.source import Data, Source
 from . import _canvas as canvas
 from ._catalogue import choose_types
 from ._colours import Palette

@@ -11,8 +11,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from .. import get
-from .._core import deconvolved, keys
-from .._core.source import Data, Source
+from .._data import deconvolved, keys
+from .._data.source import Data, Source
 from . import _canvas as canvas
 from ._catalogue import choose_types
 from ._colours import Palette, colours_of, groups_of

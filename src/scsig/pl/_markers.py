@@ -13,11 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from .. import get
-from .._core import keys
-from .._core.markers import ranked_types
-from .._core.messages import listing, warn
-from .._core.reference import MEAN, read_part, require_same_fit
-from .._core.source import Data, Source
+from .._data import keys
+from .._data.messages import listing, warn
+from .._data.source import Data, Source
+from .._reference.markers import ranked_types
+from .._reference.reference import MEAN, read_part, require_same_fit
 from . import _canvas as canvas
 from ._catalogue import Catalogue, choose_types
 from ._colours import MISSING

@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .._arrays import Floats
-from .._core import keys, storage
-from .._core.messages import unknown_name
-from .._core.names import order_by_name, positions_of
-from .._core.reference import require_same_fit
-from .._core.source import Data, Source
+from .._data import keys, storage
+from .._data.messages import unknown_name
+from .._data.names import order_by_name, positions_of
+from .._data.source import Data, Source
+from .._reference.reference import require_same_fit
 from . import _canvas as canvas
 from ._catalogue import SCALED_COUNTS, Catalogue
 from ._colours import MISSING, Groups, Palette

@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .. import get
-from .._core import keys
-from .._core.source import Data, Source
+from .._data import keys
+from .._data.source import Data, Source
 from ..get._purified import sample_profiles
 from . import _canvas as canvas
 from ._catalogue import choose_types, only_gene

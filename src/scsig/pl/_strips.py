@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from .._core.source import Source
+from .._data.source import Source
 from . import _canvas as canvas
 from ._colours import Palette, groups_of
 

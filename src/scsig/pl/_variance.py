@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
 
 from .._arrays import Floats
-from .._core import keys
-from .._core.names import positions_of
-from .._core.reference import Reference, in_several_studies, load_reference, read_fit_record
-from .._core.source import Data, Source
+from .._data import keys
+from .._data.names import positions_of
+from .._data.source import Data, Source
+from .._reference.reference import Reference, in_several_studies, load_reference, read_fit_record
 from . import _canvas as canvas
 from ._catalogue import SCALED_COUNTS, choose_types
 from ._colours import colours_of

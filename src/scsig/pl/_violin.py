@@ -13,9 +13,9 @@ from scipy.special import ndtri
 
 from .. import get
 from .._arrays import Floats
-from .._core import keys
-from .._core.reference import MEAN, OVERDISPERSION, QUANTILES, SD, Origin
-from .._core.source import Data, Source
+from .._data import keys
+from .._data.source import Data, Source
+from .._reference.reference import MEAN, OVERDISPERSION, QUANTILES, SD, Origin
 from . import _canvas as canvas
 from ._catalogue import SCALED_COUNTS, Catalogue
 from ._colours import Palette

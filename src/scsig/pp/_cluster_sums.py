@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Ints
-from .._core.pieces import Piece, spans
-from .._core.scale import ValueRange
+from .._data.pieces import Piece, spans
+from .._data.scale import ValueRange
 from .._parallel import blocks
 from ._group_sums import sum_groups, widest
 from ._sum_kernels import Totals

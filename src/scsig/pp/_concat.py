@@ -9,15 +9,15 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from .._core import keys, storage
-from .._core.genes import plain_names
-from .._core.groups import about_study
-from .._core.limits import require_memory
-from .._core.messages import listing
-from .._core.pieces import require_in_memory, spans
-from .._core.scale import require_counts
-from .._core.source import Data, Source, as_labels
-from .._core.tables import agreed_rows, all_obs, require_overlap, stack_tables, unique_names
+from .._data import keys, storage
+from .._data.genes import plain_names
+from .._data.groups import about_study
+from .._data.limits import require_memory
+from .._data.messages import listing
+from .._data.pieces import require_in_memory, spans
+from .._data.scale import require_counts
+from .._data.source import Data, Source, as_labels
+from .._data.tables import agreed_rows, all_obs, require_overlap, stack_tables, unique_names
 from .._parallel import blocks
 from ._group_sums import value_range
 from ._harmonize_genes import harmonize_genes

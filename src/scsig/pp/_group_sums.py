@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from .._arrays import Ints
-from .._core.pieces import Piece, pieces_of
-from .._core.scale import ValueRange
+from .._data.pieces import Piece, pieces_of
+from .._data.scale import ValueRange
 from .._parallel import map_blocks
 from ._sum_kernels import Totals, add_dense_rows, add_sparse_columns, add_sparse_rows
 

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from .._core import keys
-from .._core.messages import listing, warn
-from .._core.source import Data, Source, as_labels
+from .._data import keys
+from .._data.messages import listing, warn
+from .._data.source import Data, Source, as_labels
 from ._translation import Translation, as_text, name_pairs
 
 

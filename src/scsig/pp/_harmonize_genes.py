@@ -9,13 +9,13 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._arrays import Ints
-from .._core import keys, storage
-from .._core.genes import plain_names, warn_of_dates
-from .._core.messages import listing, unknown_name, warn
-from .._core.pieces import require_in_memory
-from .._core.scale import why_not_counts
-from .._core.source import Data, Source
-from .._core.tables import all_obs
+from .._data import keys, storage
+from .._data.genes import plain_names, warn_of_dates
+from .._data.messages import listing, unknown_name, warn
+from .._data.pieces import require_in_memory
+from .._data.scale import why_not_counts
+from .._data.source import Data, Source
+from .._data.tables import all_obs
 from ._group_sums import value_range
 from ._translation import Translation, as_text, name_pairs
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core import keys, storage
-from .._core import reference as stored
-from .._core.hierarchy import Hierarchy
-from .._core.messages import listing
-from .._core.source import Source
+from .._data import keys, storage
+from .._data.messages import listing
+from .._data.source import Source
+from .._reference import reference as stored
+from .._reference.hierarchy import Hierarchy
 from ._tables import genes_by_types
 
 # e to this power is far beyond any count.

@@ -7,17 +7,18 @@ import pandas as pd
 from anndata import AnnData
 
 from .._arrays import Floats
-from .._core import keys, reference, storage
-from .._core.depth import compute_size_factors
-from .._core.hierarchy import HierarchySpec
-from .._core.messages import listing
-from .._core.scale import require_linear
-from .._core.source import Data, Source
-from .._core.tables import all_obs
-from .._fitting.catalogue import Catalogue, Options, fit_catalogue
-from .._fitting.samples import blank_filled_zeros, read_labels
+from .._data import keys, storage
+from .._data.messages import listing
+from .._data.scale import require_linear
+from .._data.source import Data, Source
+from .._data.tables import all_obs
 from .._multilevel.fit import Counts
 from .._multilevel.profiles import PRIOR, as_counts, typical_profile
+from .._normalisation.depth import compute_size_factors
+from .._reference import reference
+from .._reference.catalogue import Catalogue, Options, fit_catalogue
+from .._reference.hierarchy import HierarchySpec
+from .._reference.samples import blank_filled_zeros, read_labels
 from ._tables import genes_by_types
 
 

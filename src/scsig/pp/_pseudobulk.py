@@ -8,15 +8,15 @@ import pandas as pd
 from anndata import AnnData
 
 from .._arrays import Floats
-from .._core import keys, storage
-from .._core.absent_genes import find_unmeasured
-from .._core.groups import Groups, about_study, find_groups
-from .._core.limits import require_memory
-from .._core.messages import listing, unknown_name, warn
-from .._core.pieces import Piece, is_dask, is_subset_on_disk, pieces_of, pieces_of_backed_view
-from .._core.scale import ASSUME_COUNTS, ValueRange, require_counts
-from .._core.source import Data, Source, to_dense
-from .._core.tables import obs_keys, unique_names
+from .._data import keys, storage
+from .._data.groups import Groups, about_study, find_groups
+from .._data.limits import require_memory
+from .._data.messages import listing, unknown_name, warn
+from .._data.pieces import Piece, is_dask, is_subset_on_disk, pieces_of, pieces_of_backed_view
+from .._data.scale import ASSUME_COUNTS, ValueRange, require_counts
+from .._data.source import Data, Source, to_dense
+from .._data.tables import obs_keys, unique_names
+from .._normalisation.absent_genes import find_unmeasured
 from ._cluster_sums import cluster_is_active, sum_groups_on_cluster
 from ._group_sums import row_maxima, sum_groups
 from ._harmonize_genes import harmonize_genes

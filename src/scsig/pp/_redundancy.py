@@ -5,12 +5,12 @@ import pandas as pd
 from anndata import AnnData
 
 from .._arrays import Floats
-from .._core import keys, storage
-from .._core.cell_types import default_key
-from .._core.limits import require_memory
-from .._core.scale import ValueRange, require_counts
-from .._core.source import Data, Source
-from .._core.tables import all_obs
+from .._data import keys, storage
+from .._data.limits import require_memory
+from .._data.scale import ValueRange, require_counts
+from .._data.source import Data, Source
+from .._data.tables import all_obs
+from .._reference.cell_types import default_key
 
 
 def drop_redundant_samples(

@@ -1,10 +1,10 @@
 """Store the sequencing depth of each sample."""
 
-from .._core import keys, storage
-from .._core.depth import compute_size_factors
-from .._core.messages import listing, warn
-from .._core.scale import ValueRange, require_counts
-from .._core.source import Data, Source
+from .._data import keys, storage
+from .._data.messages import listing, warn
+from .._data.scale import ValueRange, require_counts
+from .._data.source import Data, Source
+from .._normalisation.depth import compute_size_factors
 
 
 def size_factors(adata: Data, *, layer: str | None = None, modality: str | None = None) -> None:

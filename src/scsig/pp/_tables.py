@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from .._core.messages import listing
+from .._data.messages import listing
 
 
 def genes_by_types(table: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .._core.genes import plain_names
+from .._data.genes import plain_names
 
 Translation: TypeAlias = "Mapping[Any, Any] | pd.Series | pd.DataFrame"
 

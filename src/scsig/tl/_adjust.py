@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Floats, Seed
-from .._core import keys, storage
-from .._core.limits import require_memory
-from .._core.messages import require_choice
-from .._core.names import order_by_name
-from .._core.reference import Reference, fitted_nodes, fitted_size_factors, load_reference, made_from
-from .._core.source import Data, Source
-from .._fitting.samples import read_counts
+from .._data import keys, storage
+from .._data.limits import require_memory
+from .._data.messages import require_choice
+from .._data.names import order_by_name
+from .._data.source import Data, Source
 from .._multilevel.predictive import draw_central
 from .._parallel import map_blocks
+from .._reference.reference import Reference, fitted_nodes, fitted_size_factors, load_reference, made_from
+from .._reference.samples import read_counts
 
 _GENES_PER_BLOCK = 2_000
 

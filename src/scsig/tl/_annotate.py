@@ -11,13 +11,13 @@ import pandas as pd
 from .._annotation.calls import Calls, Tree
 from .._annotation.model import Model, fit_model
 from .._arrays import Ints, Seed
-from .._core import keys, storage
-from .._core.groups import find_groups
-from .._core.messages import listing, warn
-from .._core.reference import Reference, load_reference
-from .._core.scale import ValueRange, require_counts
-from .._core.source import Data, Source
+from .._data import keys, storage
+from .._data.groups import find_groups
+from .._data.messages import listing, warn
+from .._data.scale import ValueRange, require_counts
+from .._data.source import Data, Source
 from .._parallel import map_blocks
+from .._reference.reference import Reference, load_reference
 from ._annotate_inputs import as_rows, read_cells, sample_cells, stream_cells, usable_genes
 from ._annotate_result import name_cells, summarise, supporting_genes
 

@@ -9,12 +9,12 @@ from scipy import sparse
 
 from .._annotation.scoring import DEPTH_ONLY, IGNORED
 from .._arrays import Ints
-from .._core.genes import GeneMatch, match_genes
-from .._core.messages import listing
-from .._core.pieces import is_dask, pieces_of
-from .._core.reference import Reference
-from .._core.source import Source
+from .._data.genes import GeneMatch, match_genes
+from .._data.messages import listing
+from .._data.pieces import is_dask, pieces_of
+from .._data.source import Source
 from .._parallel import blocks
+from .._reference.reference import Reference
 
 CELLS_TO_FIT_ON = 5000
 _LEAST_CELLS_OF_A_CLUSTER = 20

@@ -6,8 +6,8 @@ import pandas as pd
 from .._annotation.calls import Calls
 from .._annotation.model import Model
 from .._arrays import Ints
-from .._core import keys
-from .._core.reference import Reference
+from .._data import keys
+from .._reference.reference import Reference
 
 UNKNOWN = "unknown"
 _CONFIDENCE, _PARENT, _PARENT_CONFIDENCE = "confidence", "parent", "parent_confidence"

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from .._core import deconvolved, keys, storage
-from .._core.hierarchy import HierarchySpec, resolve_hierarchy
-from .._core.limits import require_memory
-from .._core.messages import listing, require_choice, warn
-from .._core.reference import Reference, load_reference
-from .._core.source import Data, Source
+from .._data import deconvolved, keys, storage
+from .._data.limits import require_memory
+from .._data.messages import listing, require_choice, warn
+from .._data.source import Data, Source
 from .._deconvolution import engine
 from .._deconvolution.composition import compose
 from .._deconvolution.gene_choice import MOST_GENES
 from .._deconvolution.model import build_model, completed
 from .._deconvolution.profiles import CohortProfiles
 from .._deconvolution.purification import Divider, Purification, Purified
+from .._reference.hierarchy import HierarchySpec, resolve_hierarchy
+from .._reference.reference import Reference, load_reference
 from . import _blade_inputs as inputs
 from ._blade_content import content_of, given_content
 from ._blade_like import LESSON, Earlier, lesson_record

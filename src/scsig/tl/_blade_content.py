@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Bools, Floats
-from .._core.genes import plain_names
-from .._core.hierarchy import labels_of
-from .._core.keys import CELL_TYPE, RNA_PER_CELL
-from .._core.messages import listing
-from .._core.reference import Reference, load_reference
-from .._core.source import Source
+from .._data.genes import plain_names
+from .._data.keys import CELL_TYPE, RNA_PER_CELL
+from .._data.messages import listing
+from .._data.source import Source
 from .._deconvolution import rna_content
 from .._deconvolution.model import agreement
 from .._deconvolution.rna_content import Content, Standards
+from .._reference.hierarchy import labels_of
+from .._reference.reference import Reference, load_reference
 from ..datasets import _reference as ready_made
 
 

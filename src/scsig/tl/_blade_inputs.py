@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Floats, Ints
-from .._core.deconvolved import MALIGNANT, UNEXPLAINED
-from .._core.genes import match_genes, plain_names
-from .._core.messages import listing, unknown_name, warn
-from .._core.reference import Reference
-from .._core.scale import require_linear
-from .._core.source import Source
+from .._data.deconvolved import MALIGNANT, UNEXPLAINED
+from .._data.genes import match_genes, plain_names
+from .._data.messages import listing, unknown_name, warn
+from .._data.scale import require_linear
+from .._data.source import Source
 from .._deconvolution.detection import lists_markers
 from .._deconvolution.engine import Problem
 from .._deconvolution.inputs import Cohort, Prior, measure_cohort
@@ -21,6 +20,7 @@ from .._deconvolution.known import Known
 from .._deconvolution.model import Components, completed
 from .._deconvolution.pseudo_count import has_pseudo_count, without_pseudo_count
 from .._deconvolution.rna_content import per_unit_of_rna
+from .._reference.reference import Reference
 
 Malignant: TypeAlias = bool | str | Iterable[str] | None
 

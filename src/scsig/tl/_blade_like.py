@@ -9,17 +9,17 @@ import pandas as pd
 from anndata import AnnData
 
 from .._arrays import Floats
-from .._core import deconvolved, keys, storage
-from .._core.genes import plain_names
-from .._core.messages import listing
-from .._core.reference import Reference
-from .._core.source import Data, Source
+from .._data import deconvolved, keys, storage
+from .._data.genes import plain_names
+from .._data.messages import listing
+from .._data.source import Data, Source
 from .._deconvolution.composition import Composition
 from .._deconvolution.engine import Lesson
 from .._deconvolution.level import Level
 from .._deconvolution.likelihood import Mixture
 from .._deconvolution.posterior import AmountPrior, Learnt
 from .._deconvolution.rna_content import Content
+from .._reference.reference import Reference
 from ._blade_inputs import Malignant, components_of
 
 Part = TypeVar("Part", Mixture, AmountPrior, Level, Content)

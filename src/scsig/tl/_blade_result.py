@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Floats
-from .._core import deconvolved, keys, storage
+from .._data import deconvolved, keys, storage
 from .._deconvolution.composition import Composition
 from .._deconvolution.engine import Lesson
 from .._deconvolution.inputs import Cohort

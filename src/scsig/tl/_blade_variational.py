@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Seed
-from .._core.limits import require_memory
-from .._core.messages import require_choice
+from .._data.limits import require_memory
+from .._data.messages import require_choice
 from .._deconvolution.engine import Lesson
 from .._deconvolution.inputs import Cohort
 from .._deconvolution.model import Model

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Floats, Ints, Seed
-from .._core import keys, storage
-from .._core.messages import listing, require_choice, warn
-from .._core.names import order_by_name, positions_of
-from .._core.scale import ValueRange, require_counts
-from .._core.source import Data, Source
+from .._data import keys, storage
+from .._data.messages import listing, require_choice, warn
+from .._data.names import order_by_name, positions_of
+from .._data.scale import ValueRange, require_counts
+from .._data.source import Data, Source
 from .._papers import convolution
 from .._parallel import map_blocks
 

@@ -9,13 +9,13 @@ import pandas as pd
 from scipy import sparse
 
 from .._arrays import Floats, Ints
-from .._core import keys, storage
-from .._core.cell_types import numbered_types
-from .._core.pieces import pieces_of
-from .._core.scale import ValueRange, require_counts
-from .._core.source import Data, Source
+from .._data import keys, storage
+from .._data.pieces import pieces_of
+from .._data.scale import ValueRange, require_counts
+from .._data.source import Data, Source
 from .._papers.distributions import Histograms, fit_lognormal, fit_negative_binomial, fit_normal
 from .._parallel import blocks, map_blocks
+from .._reference.cell_types import numbered_types
 
 _PAIRS_IN_A_BLOCK = 2_000
 _CELLS_IN_A_BLOCK = 2_000

@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._core import compared, deconvolved, keys, storage
-from .._core.limits import require_memory
-from .._core.messages import listing
-from .._core.scale import require_linear
-from .._core.source import Data, Source
-from .._effects import testable
-from .._effects.abundance import abundance_effects
-from .._effects.components import Components
-from .._effects.expression import ExpressionEffects, expression_effects, needed_memory
-from .._effects.genes import prepare
+from .._data import compared, deconvolved, keys, storage
+from .._data.limits import require_memory
+from .._data.messages import listing
+from .._data.scale import require_linear
+from .._data.source import Data, Source
+from .._deconvolution.effects import testable
+from .._deconvolution.effects.abundance import abundance_effects
+from .._deconvolution.effects.components import Components
+from .._deconvolution.effects.expression import ExpressionEffects, expression_effects, needed_memory
+from .._deconvolution.effects.genes import prepare
 from ._effects_design import Contrast, read_design
 from ._effects_inputs import Deconvolution
 
 if TYPE_CHECKING:
     from .._arrays import Bools, Floats
-    from .._effects.design import Comparison
+    from .._deconvolution.effects.design import Comparison
 
 
 def differential_abundance(

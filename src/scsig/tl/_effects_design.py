@@ -12,9 +12,9 @@ from formulaic import Formula, ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
 
 from .._arrays import Bools, Floats
-from .._core.messages import listing, unknown_name
-from .._core.source import Source, as_labels
-from .._effects.design import LEAST_FREEDOM, Comparison
+from .._data.messages import listing, unknown_name
+from .._data.source import Source, as_labels
+from .._deconvolution.effects.design import LEAST_FREEDOM, Comparison
 
 Levels: TypeAlias = Sequence[Any]  # (column, tested, baseline)
 Contrast: TypeAlias = str | Levels | Sequence[str | Levels]

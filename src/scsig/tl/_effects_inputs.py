@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Bools, Floats
-from .._core import deconvolved, keys, storage
-from .._core.source import Source
+from .._data import deconvolved, keys, storage
+from .._data.source import Source
 from .._deconvolution.simplex import normalise
 
 

@@ -8,24 +8,25 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from .._arrays import Seed
-from .._core import keys, reference, storage
-from .._core.hierarchy import HierarchySpec
-from .._core.limits import require_memory
-from .._core.messages import require_choice, unknown_name
-from .._core.names import positions_of
-from .._core.scale import ValueRange, require_counts
-from .._core.source import Data, Source
-from .._fitting.catalogue import Catalogue, Options, fit_catalogue
-from .._fitting.samples import (
+from .._data import keys, storage
+from .._data.limits import require_memory
+from .._data.messages import require_choice, unknown_name
+from .._data.names import positions_of
+from .._data.scale import ValueRange, require_counts
+from .._data.source import Data, Source
+from .._multilevel.fit import Counts
+from .._multilevel.priors import Hyperparameters
+from .._reference import reference
+from .._reference.catalogue import Catalogue, Options, fit_catalogue
+from .._reference.hierarchy import HierarchySpec
+from .._reference.samples import (
     blank_filled_zeros,
     read_bursts,
     read_labels,
     refuse_means,
     require_counts_in_each_study,
 )
-from .._fitting.size_factors import size_factors_of_fit
-from .._multilevel.fit import Counts
-from .._multilevel.priors import Hyperparameters
+from .._reference.size_factors import size_factors_of_fit
 
 # The grids of overdispersion and of the study SD cannot follow priors beyond these.
 _LOWEST = {"overdispersion_sd": 0.2, "abundance_scale": 0.01, "study_sd_shape": 1.0, "study_sd_rate": 0.01}

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Floats
-from .._core import keys, storage
-from .._core.deconvolved import CELLS, FRACTIONS, RNA
-from .._core.genes import match_genes
-from .._core.messages import listing, require_choice, warn
-from .._core.scale import require_linear, require_linear_signature
-from .._core.source import Data, Source
+from .._data import keys, storage
+from .._data.deconvolved import CELLS, FRACTIONS, RNA
+from .._data.genes import match_genes
+from .._data.messages import listing, require_choice, warn
+from .._data.scale import require_linear, require_linear_signature
+from .._data.source import Data, Source
 from .._papers import linear
 from .._parallel import map_blocks
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from .._core import keys, storage
-from .._core.markers import DEFAULT_BACKGROUND, DEFAULT_LEVEL, best_first, marker_slots, require_level, rivals_of
-from .._core.messages import listing, warn
-from .._core.reference import load_reference, made_from
-from .._core.source import Data, Source
+from .._data import keys, storage
+from .._data.messages import listing, warn
+from .._data.source import Data, Source
 from .._multilevel.markers import above_background, lower_bound, second_fold_change
+from .._reference.markers import DEFAULT_BACKGROUND, DEFAULT_LEVEL, best_first, marker_slots, require_level, rivals_of
+from .._reference.reference import load_reference, made_from
 
 _LEVEL_OF_A_MARKER = 0.9
 

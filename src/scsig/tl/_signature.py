@@ -7,15 +7,15 @@ import pandas as pd
 
 from .. import get
 from .._arrays import Ints
-from .._core import keys
-from .._core.absent_genes import find_unmeasured
-from .._core.cell_types import numbered_types
-from .._core.depth import compute_size_factors
-from .._core.genes import usable_genes
-from .._core.messages import listing, require_choice, warn
-from .._core.scale import ValueRange, require_counts
-from .._core.source import Data, Source
+from .._data import keys
+from .._data.genes import usable_genes
+from .._data.messages import listing, require_choice, warn
+from .._data.scale import ValueRange, require_counts
+from .._data.source import Data, Source
+from .._normalisation.absent_genes import find_unmeasured
+from .._normalisation.depth import compute_size_factors
 from .._papers.signature import TypeSummary, against_the_rest, best_conditioned_size, take_in_turn
+from .._reference.cell_types import numbered_types
 
 
 def signature(

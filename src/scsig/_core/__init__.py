@@ -1,1 +1,0 @@
-"""What the public calls share: containers, checks, gene matching and storage."""

@@ -1,0 +1,1 @@
+"""Reading and writing the user's objects: containers, storage keys, streaming, gene matching and messages."""

@@ -1,0 +1,124 @@
+"""From the evidence for each account of a gene to probabilities, fold changes and q-values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from ..._arrays import Bools, Floats
+from . import priors
+from .evidence import Evidence
+
+_ROUNDS = 60
+_EDGES = np.r_[priors.FOLDS[0], (priors.FOLDS[1:] + priors.FOLDS[:-1]) / 2, priors.FOLDS[-1]]
+
+
+@dataclass(frozen=True)
+class Frequencies:
+    """How common each account is among the genes. Together they sum to one."""
+
+    unchanged: float
+    changed: Floats  # (types + 1) × folds, as in `Evidence`
+
+    @classmethod
+    def learn(cls, evidence: list[Evidence], independence: float) -> "Frequencies":
+        """Find the frequencies by expectation-maximisation. All accounts share one distribution of folds.
+
+        Genes that change as one programme are one witness, however many they are. So which types changed, and by
+        what folds, is taken from the genes only as far as their ``independence`` goes, from 0 to 1.
+        """
+        unchanged = np.concatenate([part.unchanged for part in evidence])
+        changed = np.concatenate([part.changed for part in evidence])
+        n_genes, n_types = len(changed), changed.shape[1] - 1
+        changed = changed.reshape(n_genes, -1)
+        prior_accounts = np.r_[np.ones(n_types), n_types]  # Several types are as likely as any one.
+        prior_folds = _shares(np.exp(-np.abs(priors.FOLDS) / priors.MEAN_FOLD) * priors.FOLD_WIDTHS)
+        found = cls(0.9, 0.1 * np.outer(_shares(prior_accounts), prior_folds))
+        for _ in range(_ROUNDS):
+            weight = 1 / (np.float32(found.unchanged) * unchanged + changed @ found.changed.astype("f4").ravel())
+            counts = (weight @ changed).reshape(found.changed.shape) * found.changed
+            accounts = _shares(counts.sum(axis=1) + prior_accounts)
+            folds = _shares(counts.sum(axis=0) + priors.FOLD_PRIOR_GENES * prior_folds)
+            accounts = independence * accounts + (1 - independence) * _shares(prior_accounts)
+            folds = independence * folds + (1 - independence) * prior_folds
+            share = (counts.sum() + 1) / (n_genes * (1 + priors.EXTRA_UNCHANGED) + 2)
+            found = cls(1 - share, share * np.outer(accounts, folds))
+        return found
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """What is believed of some genes. Folds are logs, per unit of exposure."""
+
+    accounts: Floats  # genes × (types + 1): probability of a change in each type alone, and in several
+    # Genes × types:
+    probability: Floats  # of a change with the sign of `effect`
+    effect: Floats
+    lower: Floats
+    upper: Floats
+
+    def is_alone(self) -> Bools:
+        """Return genes × types: whether the gene surely changed in this type, and in no other that can be named."""
+        return self.accounts[:, :-1] >= priors.SURE
+
+    def is_in_several(self) -> Bools:
+        """Return genes: whether two or more types surely changed."""
+        return np.sum(self.probability >= priors.SURE, axis=1) > 1
+
+
+def posterior(
+    evidence: Evidence, found: Frequencies, effect: Floats, effect_variance: Floats, expresses: Bools, level: float
+) -> Posterior:
+    """Sum over the accounts. ``effect`` is the bulk's, and ``expresses`` marks the types that make each gene."""
+    joint = evidence.changed * found.changed
+    joint /= (joint.sum(axis=(1, 2)) + found.unchanged * evidence.unchanged)[:, None, None]
+    accounts = joint.sum(axis=2)
+
+    # Among several types, one counts as changed only if its fold is beyond what wrong fractions could make it seem.
+    mean = effect[:, None] + evidence.departure
+    variance = effect_variance[:, None] + evidence.departure_variance + priors.SPILL_SD**2
+    takes_part = accounts[:, -1:] * expresses / (1 + priors.UNCHANGED_ODDS * np.exp(-(mean**2) / variance / 2))
+    below = ndtr(((_EDGES - mean[:, :, None]) / np.sqrt(variance)[:, :, None]).astype(np.float32))
+    below[:, :, 0], below[:, :, -1] = 0, 1
+    folds = joint[:, :-1] @ _fold_error() + takes_part[:, :, None] * np.diff(below)
+
+    estimate = folds @ priors.FOLDS
+    probability = np.where(estimate > 0, folds @ (priors.FOLDS > 0), folds @ (priors.FOLDS < 0))
+    tail = (1 - level) / 2
+    lower, upper = _lower_quantile(folds, tail), 0 - _lower_quantile(folds[:, :, ::-1], tail)
+    return Posterior(accounts, probability, estimate, np.minimum(lower, estimate), np.maximum(upper, estimate))
+
+
+def q_values(probability: Floats) -> Floats:
+    """Return the expected share of false calls among those that are at least as probable.
+
+    A doubtful pair is never carried along by surer ones: it gets its own chance of error.
+    """
+    error = (1 - probability.ravel()).clip(0, 1)
+    ordered = np.sort(error)
+    mean_error = np.cumsum(ordered) / np.arange(1, len(error) + 1)
+    q = mean_error[np.searchsorted(ordered, error, side="right") - 1]
+    return np.where(error > priors.GREATEST_ERROR, error, q).reshape(probability.shape)
+
+
+def _fold_error() -> Floats:
+    """Return folds × folds: what a type's fold may be, given what it seems. No number of genes reduces this error."""
+    sizes = priors.FOLDS[:, None]
+    near = np.exp(-(np.log(np.abs(priors.FOLDS / sizes)) ** 2) / (2 * priors.FOLD_ERROR**2))
+    near *= (priors.FOLDS * sizes > 0) * priors.FOLD_WIDTHS / np.abs(priors.FOLDS)
+    return near / near.sum(axis=1, keepdims=True)
+
+
+def _lower_quantile(folds: Floats, tail: float) -> Floats:
+    """Spread each fold's probability evenly between its edges. What the folds leave of one is at zero."""
+    half = len(priors.FOLDS) // 2
+    at_zero = 1 - folds.sum(axis=2, keepdims=True)
+    mass = np.concatenate([folds[:, :, :half], at_zero, folds[:, :, half:]], axis=2)
+    edges, reached = np.insert(_EDGES, half, 0), mass.cumsum(axis=2)
+    index = (reached >= tail).argmax(axis=2)
+    within, total = (np.take_along_axis(part, index[:, :, None], axis=2)[:, :, 0] for part in (mass, reached))
+    return edges[index + 1] - np.diff(edges)[index] * (total - tail) / within
+
+
+def _shares(counts: Floats) -> Floats:
+    return counts / counts.sum()

@@ -1,0 +1,97 @@
+"""Join the posteriors of a hierarchy's levels into the tables that are stored."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._arrays import Floats
+from .._multilevel.contrasts import cluster_variance, link_correlation, unseen_variance
+from .._multilevel.design import Design
+from .._multilevel.posterior import Posterior, study_offset
+from .._multilevel.priors import Hyperparameters
+from . import reference
+
+_STEP_OF_AN_OFFSET = 2.0**-6
+_BITS_OF_A_SPREAD = 7
+_RANGE_OF_OVERDISPERSION = 2.0**-14, 2.0**15  # that of half precision
+_PRECISION = {reference.MEAN: np.float64} | dict.fromkeys(reference.ARRAYS, np.float16)
+
+
+@dataclass(frozen=True)
+class FittedLevel:
+    """One cut through the hierarchy, with its fit."""
+
+    nodes: pd.Index
+    design: Design
+    prior: Hyperparameters
+    posterior: Posterior
+
+
+def node_tables(levels: list[FittedLevel]) -> dict[str, Any]:
+    """Join the levels, leaves first. A node that stands in several levels takes the finest."""
+    nodes = _nodes(levels)
+    parts: dict[str, Floats] = {}
+    for level in levels:
+        for part, values in _parts(level).items():
+            table = parts.setdefault(part, np.empty((len(values), len(nodes)), _PRECISION.get(part, np.float32)))
+            table[:, nodes.get_indexer(level.nodes)] = values
+    return {
+        part: values if part in reference.ARRAYS else pd.DataFrame(values, columns=nodes)
+        for part, values in parts.items()
+    }
+
+
+def node_constants(levels: list[FittedLevel], n_cells: Floats) -> dict[str, Floats]:
+    """Return the entries of the record that hold for all genes of a node, or of a pair of nodes."""
+    nodes = _nodes(levels)
+    unseen, dispersion = np.zeros((2, len(nodes)))
+    correlation = np.zeros((len(nodes), len(nodes)), np.float32)
+    for level in levels:
+        positions = nodes.get_indexer(level.nodes)
+        unseen[positions] = unseen_variance(level.design, level.prior) + cluster_variance(n_cells, level.design)
+        dispersion[positions] = level.design.type_dispersion
+        correlation[np.ix_(positions, positions)] = link_correlation(level.design, level.prior)
+    return {"unseen_variance": unseen, "type_dispersion": dispersion, "link_correlation": correlation}
+
+
+def study_effects(levels: list[FittedLevel], shape: tuple[int, ...]) -> Floats:
+    """Give each sample the effect on its own unit, in the finest level that holds it."""
+    effects = np.full(shape, np.nan, dtype=np.float32)
+    for level in levels:
+        by_unit = np.ascontiguousarray(level.posterior.study_effect.T)
+        for sample, unit in zip(level.design.samples, level.design.sample_unit, strict=True):
+            effects[sample] = by_unit[unit]
+    return effects
+
+
+def _nodes(levels: list[FittedLevel]) -> pd.Index:
+    return pd.Index(dict.fromkeys(node for level in reversed(levels) for node in level.nodes))
+
+
+def _parts(level: FittedLevel) -> dict[str, Floats]:
+    """Name the posterior's tables. Those of a compact reference lose the digits that are noise and do not compress."""
+    posterior = level.posterior
+    parts = {
+        reference.MEAN: posterior.mean.astype(np.float32),
+        reference.SD: posterior.sd,
+        reference.CONDITIONAL_SD: _rounded(posterior.conditional_sd),
+        reference.LINK_SD: _rounded(posterior.link_sd),
+        reference.STUDY_OFFSET: np.rint(study_offset(posterior, level.design) / _STEP_OF_AN_OFFSET)
+        * _STEP_OF_AN_OFFSET,
+        reference.STUDY_SD: posterior.study_sd,
+        reference.OVERDISPERSION: _rounded(posterior.overdispersion.clip(*_RANGE_OF_OVERDISPERSION)),
+        **dict(zip(reference.QUANTILES, np.moveaxis(posterior.quantiles, -1, 0), strict=True)),
+        reference.STUDY_SHARE: posterior.study_share,
+        reference.STUDY_LOG_BAYES_FACTOR: posterior.study_log_bayes_factor,
+    }
+    if level.design.n_studies > 1:  # With one study, their small difference is what the samples leave uncertain.
+        parts |= {reference.SD: _rounded(posterior.sd), reference.STUDY_SD: _rounded(posterior.study_sd)}
+    diagnostics = np.moveaxis(posterior.sampler_diagnostics, -1, 0)
+    return parts | dict(zip((reference.R_HAT, reference.ESS, reference.DIVERGENT), diagnostics, strict=False))
+
+
+def _rounded(values: Floats) -> Floats:
+    mantissa, exponent = np.frexp(values)
+    return np.ldexp(np.rint(np.ldexp(mantissa, _BITS_OF_A_SPREAD)), exponent - _BITS_OF_A_SPREAD)

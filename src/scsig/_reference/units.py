@@ -1,0 +1,58 @@
+"""Which cell types each study of a reference holds, and how many cells. A unit is one type in one study."""
+
+import numpy as np
+import pandas as pd
+
+from .._arrays import Floats, Ints
+from .._data import keys
+from .._data.source import Source
+from .._deconvolution.rna_content import CellCounts
+from .._multilevel.design import linked_sets
+
+# The columns of a table of units, beside the type, the study and the number of cells.
+_DEPTH = "size_factor"
+# A "cell" with more counts than this is a sorted sample, or was sequenced to a depth that says nothing of its size.
+_MOST_COUNTS_PER_CELL = 5e5
+
+
+def cells_of(source: Source) -> Floats:
+    """Return each sample's number of cells, NaN where it has none."""
+    if not source.has_column(keys.N_CELLS):
+        return np.full(source.adata.n_obs, np.nan)
+    return pd.to_numeric(source.column(keys.N_CELLS), errors="coerce").to_numpy(float, na_value=np.nan)
+
+
+def describe_units(
+    source: Source, node: pd.Series, study: pd.Series, size_factor: Floats, counts: Floats | None
+) -> pd.DataFrame:
+    """Return a row per unit, with the number of its cells and their summed size factors, or 0 without cells."""
+    rows = pd.DataFrame({keys.CELL_TYPE: node, keys.STUDY: study, keys.N_CELLS: 0.0, _DEPTH: 0.0})
+    if counts is not None and source.has_column(keys.N_CELLS):
+        n_cells = cells_of(source)
+        n_cells = np.where((n_cells > 0) & (size_factor > 0), n_cells, np.nan)
+        per_cell = pd.Series(np.sum(counts, axis=1, where=counts > 0, dtype=float) / n_cells)
+        of_study = per_cell.groupby(study.to_numpy())
+        # Cells that were scaled to one total keep no trace of their size.
+        unscaled = (of_study.transform("max") > 1.001 * of_study.transform("min")) | (of_study.transform("count") == 1)
+        telling = (unscaled & (per_cell < _MOST_COUNTS_PER_CELL)).to_numpy()
+        rows[keys.N_CELLS], rows[_DEPTH] = np.where(telling, n_cells, 0), np.where(telling, size_factor, 0)
+    return rows.groupby([keys.CELL_TYPE, keys.STUDY], as_index=False).sum().rename(index=str)
+
+
+def cell_counts(units: pd.DataFrame, cell_types: pd.Index, counts_at_unit_depth: Floats) -> CellCounts:
+    """Return the entries of ``cell_types``, given each type's total count at size factor 1."""
+    units = units[(units[keys.N_CELLS] > 0) & units[keys.CELL_TYPE].isin(cell_types)]
+    cell_type, n_cells = cell_types.get_indexer(units[keys.CELL_TYPE]), units[keys.N_CELLS].to_numpy(float)
+    per_cell = units[_DEPTH].to_numpy(float) / n_cells * counts_at_unit_depth[cell_type]
+    return CellCounts(cell_type, pd.factorize(units[keys.STUDY])[0], n_cells, np.log(per_cell))
+
+
+def linked_nodes(units: pd.DataFrame, nodes: pd.Index, lineages: dict[str, list[str]]) -> Ints:
+    """Return each node's set of types that studies connect. An inner node joins its leaves if they are in one set."""
+    units = units[~units[keys.CELL_TYPE].isin(list(lineages))]
+    node, study = nodes.get_indexer(units[keys.CELL_TYPE]), pd.factorize(units[keys.STUDY])[0]
+    sets = pd.Series(linked_sets(node, study, len(nodes)), nodes)
+    for parent, leaves in lineages.items():
+        if sets[leaves].nunique() == 1:
+            sets[parent] = sets[leaves[0]]
+    return sets.to_numpy()
