@@ -7,8 +7,8 @@ import pytest
 from scipy import integrate, stats
 
 from scsig._deconvolution import contrasts, priors, simplex
+from scsig._deconvolution.centre import Centre, fit_pooled
 from scsig._deconvolution.inputs import Prior, Samples
-from scsig._deconvolution.level import Level, fit_pooled
 from scsig._deconvolution.likelihood import Mixture, amount_derivatives, residuals, sum_of_products
 from scsig._deconvolution.model import Components, build_model
 from scsig._deconvolution.posterior import AmountPrior
@@ -57,14 +57,14 @@ def test_the_mean_samples_score_follows_the_integral_over_the_open_profile():
     log_mean = rng.normal(0, 1, (30, 3))
     components = Components(np.arange(4) == 3, False, np.zeros(4, bool))
     model = build_model(Prior(log_mean, 0 * log_mean, 0 * log_mean), components)
-    level, pooled = Level(np.log([0.2, 0.3, 0.1, 0.4]), 0.0, mismatch), exact(rng.lognormal(0, 1, (1, 30)))
+    centre, pooled = Centre(np.log([0.2, 0.3, 0.1, 0.4]), 0.0, mismatch), exact(rng.lognormal(0, 1, (1, 30)))
     z = np.linspace(-8, 8, 2001)[:, None]
 
     def parts_at(log_amounts):
         parts = model.profiles * np.exp(log_amounts)[:, None]
         return parts[:3], parts[3] * np.exp(z * model.open_sd)
 
-    known, unknown = parts_at(level.log_amounts)
+    known, unknown = parts_at(centre.log_amounts)
     total, by_type = known.sum(axis=0) + unknown, priors.TYPE_SHARE_OF_MISMATCH * mismatch
     sd = np.sqrt(mismatch - by_type + by_type * (np.sum(known**2, axis=0) + unknown**2) / total**2)
 
@@ -74,8 +74,8 @@ def test_the_mean_samples_score_follows_the_integral_over_the_open_profile():
         density = stats.t.pdf(shift, priors.TAIL_FREEDOM, scale=sd) * stats.t.pdf(z, priors.TAIL_FREEDOM)
         return np.log(integrate.trapezoid(density, z[:, 0], axis=0))
 
-    score = fit_pooled(model, pooled, 1, level).score[:4]
-    np.testing.assert_allclose(score, slopes_of(log_likelihood, level.log_amounts), atol=0.04)
+    score = fit_pooled(model, pooled, 1, centre).score[:4]
+    np.testing.assert_allclose(score, slopes_of(log_likelihood, centre.log_amounts), atol=0.04)
 
 
 def test_the_prior_of_amounts_has_the_gradient_of_its_density_and_ignores_depth():

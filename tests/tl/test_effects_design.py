@@ -104,7 +104,10 @@ def test_swapping_the_groups_or_shuffling_the_samples_changes_only_the_sign(bulk
         ({"design": "~ ward + group"}, r"obs\['ward'\] has missing values"),
         ({"donor_key": "ward"}, r"obs\['ward'\] has missing values"),
         ({"design": "~ np.log(day) + group"}, r"np.log\(day\)' has missing or infinite"),
-        ({"contrast": ("group", "cases", "control")}, r"level of obs\['group'\] called 'cases'. Did you mean 'case'"),
+        (
+            {"contrast": ("group", "cases", "control")},
+            r"category of obs\['group'\] called 'cases'. Did you mean 'case'",
+        ),
         ({"contrast": ("group", "case", "case")}, "with itself"),
         ({"contrast": "group"}, r"obs\['group'\] holds groups"),
         ({"design": "~ group * C(day)", "contrast": "group:day"}, r"obs\['day'\] holds groups"),

@@ -13,7 +13,7 @@ READS_IN_A_STATE = 3500  # At least, in the variable genes. Among shallower cell
 DEEPEST = 3000.0  # Counts. Deeper cells are scaled down: what limits their evidence is no longer counting noise.
 
 # How a new study departs from the reference. Variances are of log expression.
-BACKGROUND = 0.04  # Counts in a cell below which levels are not told apart.
+BACKGROUND = 0.04  # Counts in a cell below which values are not told apart.
 SHALLOW_BACKGROUND = 0.05  # Its limit when states are matched to types, as a share of the mean count of a scored gene.
 SHIFT_VARIANCE = 0.7  # Of the platform's effect on a gene, which all types share.
 TYPE_VARIANCE = 0.5  # Of the study's effect on a gene in one type.

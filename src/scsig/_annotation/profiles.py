@@ -19,7 +19,7 @@ class Profiles:
 
 
 def informative_genes(log_mean: Floats, observed: Floats) -> Ints:
-    """Return the genes that differ most between types, at a level between the reference's and the ``observed`` one."""
+    """Return the genes that differ most between types, at a depth between the reference's and the ``observed`` one."""
     counts = np.exp(log_mean)
     counts *= observed.sum() / counts.sum(axis=0)
     counts *= np.sqrt(observed / (counts.mean(axis=1) + 1e-12))[:, None]
@@ -35,12 +35,12 @@ def profiles_of(log_mean: Floats, log_variance: Floats, genes: Ints, depth: floa
     counts = np.exp(log_mean[genes].T + np.log(shape) - digamma(shape)) * depth / np.exp(log_mean).sum(axis=0)[:, None]
     variance = 1 / shape
 
-    # In a type known from a few cells, most genes are missed by chance. Raise those towards the types' typical level.
+    # In a type known from a few cells, most genes are missed by chance. Raise those towards the typical type's.
     typical = np.average(counts, axis=0, weights=np.median(shape, axis=1))
     thinness = np.average(variance, axis=1, weights=counts + 1e-12)[:, None]
     counts += typical * thinness / (1 + thinness) * variance / (1 + variance)
 
-    level = np.log(counts + constants.BACKGROUND)
-    difference = np.abs(level - np.median(level, axis=0)).max(axis=0) ** 2 + 1e-9
+    expression = np.log(counts + constants.BACKGROUND)
+    difference = np.abs(expression - np.median(expression, axis=0)).max(axis=0) ** 2 + 1e-9
     weight = difference / (difference + constants.TRUSTED_DIFFERENCE**2)
     return Profiles(*(part.astype(np.float32) for part in (counts + 1e-9, variance, weight / np.sqrt(weight.mean()))))

@@ -34,7 +34,7 @@ class Departure:
     """How far pools are from the counts that were expected of them. Genes are the last axis."""
 
     log_ratio: Floats
-    slope: Floats  # the change in the expected level when the expected count changes by one log unit
+    slope: Floats  # the change in the expected expression when the expected count changes by one log unit
     variance: Floats  # of `log_ratio`
     size: Floats  # the factor on all genes that fits best, and is already applied
 

@@ -20,16 +20,16 @@ class Pools:
 
     mean: Floats  # groups × genes; counts at the common depth
     n_cells: Floats  # groups × 1; a cell below the common depth counts in part
-    floor: float  # counts that are added to every level
+    floor: float  # counts that are added to every mean
 
     @property
     def background(self) -> Floats:
-        """Return groups × 1: the level below which a group cannot tell counts apart, half a read included."""
+        """Return groups × 1: the count below which a group cannot tell counts apart, half a read included."""
         return self.floor + 0.5 / self.n_cells
 
-    def noise(self, level: Floats) -> Floats:
-        """Return the variance of log(mean + background) that comes from sampling cells, for a true mean ``level``."""
-        return level * (1 + level) / (self.n_cells * (level + self.background) ** 2)
+    def noise(self, expression: Floats) -> Floats:
+        """Return the variance of log(mean + background) from sampling cells, given the true ``expression``."""
+        return expression * (1 + expression) / (self.n_cells * (expression + self.background) ** 2)
 
 
 def pool(values: Floats, group: Ints, weight: Floats) -> Pools:
@@ -40,16 +40,16 @@ def pool(values: Floats, group: Ints, weight: Floats) -> Pools:
 
 
 def variable_genes(scaled: sparse.csr_array) -> Ints:
-    """Return the genes whose log expression varies more than that of others at the same level."""
+    """Return the genes whose log expression varies more than that of others with the same mean."""
     n_cells, n_genes = scaled.shape
     logged = sparse.csr_array((np.log1p(scaled.data).astype(float), scaled.indices, scaled.indptr), scaled.shape)
     mean = logged.sum(axis=0) / n_cells
     logged.data **= 2
     variance = logged.sum(axis=0) / n_cells - mean**2
-    by_level = np.argsort(mean, kind="stable")
-    trend = ndimage.median_filter(variance[by_level], min(_TREND_WINDOW, n_genes))
-    excess = (variance[by_level] - trend) / np.sqrt(trend + 0.02)
-    return by_level[np.argsort(-excess, kind="stable")[: constants.N_VARIABLE_GENES]]
+    by_mean = np.argsort(mean, kind="stable")
+    trend = ndimage.median_filter(variance[by_mean], min(_TREND_WINDOW, n_genes))
+    excess = (variance[by_mean] - trend) / np.sqrt(trend + 0.02)
+    return by_mean[np.argsort(-excess, kind="stable")[: constants.N_VARIABLE_GENES]]
 
 
 def find_states(scaled: Floats, n_types: int, random: np.random.Generator) -> Ints:

@@ -15,7 +15,7 @@ from .profiles import Profiles
 from .shift import Departure, shift_from, votes
 from .states import Pools
 
-_SDS_OF_A_SURE_LEVEL = 1.5
+_SDS_OF_A_SURE_COUNT = 1.5
 _FEW_MARKERS = 30.0  # A type whose markers' squared heights sum to less has too few to miss.
 _FEW_CELLS, _DOUBT_OF_FEW_CELLS = 13.0, 0.6
 _KIN_MISFIT = 0.05  # Among the groups of a type, those within about 5% of the least misfit are its best.
@@ -24,7 +24,7 @@ _KIN_PRIOR_CELLS = 30.0  # What the reference counts for, against those groups.
 
 @dataclass(frozen=True)
 class Evidence:
-    """Groups beside the reference as their platform would measure it. Levels are log(count + background)."""
+    """Groups beside the reference as their platform would measure it. Expression is log(count + background)."""
 
     pools: Pools  # scaled to the size of their types
     size: Floats  # groups; the factor that they were divided by for that
@@ -32,7 +32,7 @@ class Evidence:
     profiles: Profiles
     shift: Floats  # groups × genes
     mixed: Floats  # groups × genes; the counts expected of the types that the cells were given, before the shift
-    sd: Floats  # groups × genes; of the observed level less the expected
+    sd: Floats  # groups × genes; of the observed expression less the expected
 
     @classmethod
     def of(cls, pools: Pools, shares: Floats, profiles: Profiles, shift: Floats) -> "Evidence":
@@ -56,9 +56,9 @@ class Evidence:
 
     def signs(self) -> Floats:
         """Return groups × the signs of being unknown, in the order of `constants.UNKNOWN_WEIGHTS`."""
-        observed, expected, counts = self._observed(), self._level(self.mixed), self.profiles.counts
-        lowest, low = map(self._level, np.quantile(counts, [0, 0.25], axis=0).astype(np.float32))
-        highest = self._level((counts * np.exp(-_SDS_OF_A_SURE_LEVEL * np.sqrt(self.profiles.variance))).max(axis=0))
+        observed, expected, counts = self._observed(), self._logged(self.mixed), self.profiles.counts
+        lowest, low = map(self._logged, np.quantile(counts, [0, 0.25], axis=0).astype(np.float32))
+        highest = self._logged((counts * np.exp(-_SDS_OF_A_SURE_COUNT * np.sqrt(self.profiles.variance))).max(axis=0))
         n_cells = self.pools.n_cells[:, 0]
 
         # A type's markers stand above most other types. What share of that height does the group lack?
@@ -94,23 +94,23 @@ class Evidence:
 
     def novel(self) -> Floats:
         """Return groups × genes: how surely expression exceeds that of every known type."""
-        return self._observed() - self.sd - constants.SLACK - self._level(self.profiles.counts.max(axis=0))
+        return self._observed() - self.sd - constants.SLACK - self._logged(self.profiles.counts.max(axis=0))
 
     def support(self, cell_type: Ints) -> Floats:
         """Return groups × genes: how far both a group and its ``cell_type`` stand above every other type."""
         counts = self.profiles.counts
         surely_observed = self._observed() - np.sqrt(self.pools.noise(self.pools.mean))
-        return np.minimum(surely_observed, self._level(counts[cell_type])) - self._level(np.sort(counts, axis=0)[-2])
+        return np.minimum(surely_observed, self._logged(counts[cell_type])) - self._logged(np.sort(counts, axis=0)[-2])
 
     def _observed(self) -> Floats:
         return np.log(self.pools.mean + self.pools.background)
 
-    def _level(self, counts: Floats) -> Floats:
+    def _logged(self, counts: Floats) -> Floats:
         return np.log(counts * self.shift + self.pools.background)
 
     def _best_of_kin(self) -> Floats:
-        """Return the levels of those groups of the same type that fit it best. They show the type on this platform."""
-        squares = (self._observed() - self._level(self.mixed)) ** 2 / (1 + self.sd**2)
+        """Return the expression of the groups that fit the same type best. They show the type on this platform."""
+        squares = (self._observed() - self._logged(self.mixed)) ** 2 / (1 + self.sd**2)
         misfit = np.log(np.log1p(squares) @ self.profiles.weight + 1e-9)
         of_type = np.where(self.closest == np.unique(self.closest)[:, None], misfit, np.inf)
         cells = np.exp((of_type.min(axis=1, keepdims=True) - of_type) / _KIN_MISFIT) * self.pools.n_cells.T

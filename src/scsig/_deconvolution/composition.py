@@ -35,11 +35,11 @@ def compose(amounts: Amounts, lesson: Lesson, components: Components, content: C
     whole = amounts.values * lesson.rna_per_unit
     unexplained = np.where(np.isnan(known_open), whole @ ~is_type / whole.sum(axis=1), known_open)
     rna, own = whole[:, is_type], amounts.covariance[:, is_type][:, :, is_type]
-    rna_covariance = own + lesson.learnt.level_covariance[np.ix_(is_type, is_type)]
+    rna_covariance = own + lesson.learnt.centre_covariance[np.ix_(is_type, is_type)]
     per_cell = np.exp(content.log_per_cell)
     covariance: Floats = rna_covariance + content.log_covariance
     if np.isfinite(known.values).any():
-        shared = lesson.learnt.level_covariance[np.ix_(is_type, is_type)] + content.log_covariance
+        shared = lesson.learnt.centre_covariance[np.ix_(is_type, is_type)] + content.log_covariance
         log_factors, common, covariance = condition(rna / per_cell, covariance, shared, known)
         rna_per_unit[is_type] *= np.exp(common)
         rna, rna_covariance = rna * np.exp(log_factors), covariance + content.log_covariance
@@ -50,6 +50,6 @@ def compose(amounts: Amounts, lesson: Lesson, components: Components, content: C
     of_whole = np.maximum(of_whole, 1e-9)
     in_model_units = of_whole / lesson.rna_per_unit
     in_model_units *= (amounts.values.sum(axis=1) / in_model_units.sum(axis=1))[:, None]
-    hidden_sd = priors.HIDDEN_SHARE_SD * lesson.level.mismatch**0.5
+    hidden_sd = priors.HIDDEN_SHARE_SD * lesson.centre.mismatch**0.5
     cells = normalise(rna / per_cell, covariance)
     return Composition(cells, shares, own, unexplained, of_whole, in_model_units, hidden_sd, content, rna_per_unit)

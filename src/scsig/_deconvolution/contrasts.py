@@ -1,7 +1,7 @@
 """Sharpen a reference's contrasts between types by pooling over genes.
 
 Among thousands of genes, those that best separate two similar types mostly do so by chance. So a gene's log means
-get a multivariate Student-t prior, ``x ~ Normal(level, s Σ)`` with ``s`` inverse gamma, whose covariance Σ between
+get a multivariate Student-t prior, ``x ~ Normal(expression, s Σ)`` with ``s`` inverse gamma, whose covariance Σ between
 types is learnt from the best measured genes. Differences between similar types then need more evidence.
 """
 
@@ -16,7 +16,7 @@ from .inputs import Prior
 
 DEGREES_OF_FREEDOM = 1.5
 NOISE_INFLATION = 1.5  # Single cells express in bursts, so a reference's counts are noisier than they look.
-LEVEL_VARIANCE = 25.0  # Leaves a gene's overall level free.
+EXPRESSION_VARIANCE = 25.0  # Leaves a gene's overall expression free.
 LEARNING_GENES = 1000
 GENES_IN_A_BLOCK = 1024
 
@@ -56,22 +56,22 @@ def _condition_genes(mean: Floats, variance: Floats, covariance: Floats, freedom
     n_genes, n_types = mean.shape
     precision, pull = np.empty((n_types, n_types)), np.empty(n_types)
     for gene in range(n_genes):
-        level = 0.0
+        expression = 0.0
         for t in range(n_types):
-            level += mean[gene, t] / n_types
+            expression += mean[gene, t] / n_types
         # Starting high finds the mode at which a strong marker is believed.
         scale = next_scale = 3.0
         for _ in range(3):
             scale = next_scale
             for t in range(n_types):
                 for u in range(n_types):
-                    precision[t, u] = scale * covariance[t, u] + LEVEL_VARIANCE
+                    precision[t, u] = scale * covariance[t, u] + EXPRESSION_VARIANCE
                 precision[t, t] += variance[gene, t]
             invert(precision)
             for t in range(n_types):
                 pull[t] = 0.0
                 for u in range(n_types):
-                    pull[t] += precision[t, u] * (mean[gene, u] - level)
+                    pull[t] += precision[t, u] * (mean[gene, u] - expression)
             surprise = 0.0
             for t in range(n_types):
                 for u in range(n_types):

@@ -6,11 +6,11 @@ import numpy as np
 
 from .._arrays import Bools, Floats, Ints
 from . import gene_choice
+from .centre import Centre, fit_pooled
 from .contrasts import sharpen
 from .detection import FOREIGN_SHARE, is_described
 from .fit import fit_cohort
 from .inputs import Cohort, Prior, Samples
-from .level import Level, fit_pooled
 from .model import Components, Model, build_model
 from .posterior import Amounts, Learnt, fit_amounts
 from .representatives import representatives
@@ -37,7 +37,7 @@ class Lesson:
 
     learnt: Learnt
     columns: Ints  # of the bulk: the genes of `learnt`
-    level: Level
+    centre: Centre
     rna_per_unit: Floats  # components: the RNA in one unit of amount
     teachers: Ints  # the samples that it was learnt from
     odd: Bools  # samples: far from the rest, and so without a say
@@ -71,9 +71,9 @@ def learn(problem: Problem, known_open: Floats) -> Lesson:
     model, samples = model.of_genes(usable), samples.of_genes(usable)
     fit = fit_cohort(model, samples, merits[usable], known_open[teachers])
     rna_per_unit = np.ones(len(components))
-    if np.isnan(known_open).all() and fit.level.shares @ components.is_open > _NEGLIGIBLE_SHARE:
-        rna_per_unit[components.is_open] = _open_rna_per_unit(model, samples, fit.level, cohort.mean_total(teachers))
-    return Lesson(fit.learnt, columns[usable[fit.genes]], fit.level, rna_per_unit, teachers, odd, fit.converged)
+    if np.isnan(known_open).all() and fit.centre.shares @ components.is_open > _NEGLIGIBLE_SHARE:
+        rna_per_unit[components.is_open] = _open_rna_per_unit(model, samples, fit.centre, cohort.mean_total(teachers))
+    return Lesson(fit.learnt, columns[usable[fit.genes]], fit.centre, rna_per_unit, teachers, odd, fit.converged)
 
 
 def fit_samples(problem: Problem, lesson: Lesson, known_open: Floats) -> Amounts:
@@ -104,15 +104,15 @@ def _is_usable(samples: Samples) -> Bools:
     return (np.isfinite(samples.expression).mean(axis=0) > 0.5) & (samples.expression > 0).any(axis=0)
 
 
-def _open_rna_per_unit(model: Model, samples: Samples, level: Level, total: float) -> float:
+def _open_rna_per_unit(model: Model, samples: Samples, centre: Centre, total: float) -> float:
     """Return the RNA in a unit of the open components, whose profile the reference cannot sum for us.
 
     Their share of RNA is their share of each gene, summed. Genes that the reference lacks, which make up the rest of
     the mean sample's ``total``, are taken to be divided as the amounts are.
     """
     pooled, is_open = samples.pooled(), model.components.is_open
-    by_amounts = level.shares @ is_open
-    by_gene = fit_pooled(model, pooled, len(samples), level).shares[is_open].sum(axis=0)
+    by_amounts = centre.shares @ is_open
+    by_gene = fit_pooled(model, pooled, len(samples), centre).shares[is_open].sum(axis=0)
     share = by_amounts + float((by_gene - by_amounts) @ pooled.expression[0]) / total
     ratio = share * (1 - by_amounts) / max(by_amounts * (1 - share), 1e-12)
     return float(np.clip(ratio, 1 / _LARGEST_CONTENT_RATIO, _LARGEST_CONTENT_RATIO))

@@ -54,7 +54,7 @@ class Learnt:
     mixture: Mixture  # for one unit of RNA
     weights: Floats  # genes
     prior: AmountPrior
-    level_covariance: Floats  # components × components: of the error in log amounts that all samples share
+    centre_covariance: Floats  # components × components: of the error in log amounts that all samples share
 
 
 @dataclass(frozen=True)

@@ -53,9 +53,9 @@ OPEN_HALF_COST_SHARE = 0.008
 CLEAR_TUMOUR_SHARE = 0.3
 CLEAR_VARIATION = 0.38
 
-# The error of the level. These constants move the intervals alone.
+# The error of the centre. These constants move the intervals alone.
 # The genes' weights allow for errors that are shared. This much of the Laplace variance is independent scatter.
-LEVEL_SCATTER_SHARE = 0.3
+CENTRE_SCATTER_SHARE = 0.3
 # The share of the mismatch by which all markers of a type are off together, and the same variance for the open group.
 MARKER_BIAS_SHARE = 0.09
 OPEN_BIAS_VARIANCE = 0.7

@@ -6,10 +6,10 @@ import numpy as np
 
 from .._arrays import Bools, Floats, Ints
 from . import priors
+from .centre import Centre, fit_pooled
 from .engine import Lesson
 from .fit import cohort_mixture, plain_mixture, shared_variance
 from .inputs import Samples
-from .level import Level, fit_pooled
 from .likelihood import Mixture, Residuals, open_evidence, refit_genes, residuals, sum_of_products
 from .model import Model, agreement
 
@@ -32,36 +32,36 @@ class CohortProfiles:
 
     def divide(self, model: Model, samples: Samples, amounts: Floats, columns: Ints) -> Floats:
         """Return components × samples × genes: what each component most probably adds to each sample."""
-        level, teachers = self._lesson.level, self._lesson.teachers
+        centre, teachers = self._lesson.centre, self._lesson.teachers
         if self._learns:
             mean = amounts[teachers].mean(axis=0)
-            relative, level = (amounts[teachers] / mean).astype(np.float32), replace(level, log_amounts=np.log(mean))
-            learnt = _cohort_profiles(model, samples.of_samples(teachers), relative, level)
+            relative, centre = (amounts[teachers] / mean).astype(np.float32), replace(centre, log_amounts=np.log(mean))
+            learnt = _cohort_profiles(model, samples.of_samples(teachers), relative, centre)
             self.table[columns] = np.column_stack([learnt.profiles.T / mean, learnt.offset])
         # Without an offset, a gene's residuals count as unmeasured, and it is divided as the reference expects.
         profiles, offset = self.table[columns, :-1].T, self.table[columns, -1]
         profiles = np.where(np.isnan(offset), model.profiles, profiles)
         mixture = replace(
-            plain_mixture(model), profiles=profiles, offset=offset, shared_variance=shared_variance(level)
+            plain_mixture(model), profiles=profiles, offset=offset, shared_variance=shared_variance(centre)
         )
         return _sample_parts(samples, mixture, amounts.astype(np.float32))
 
 
-def _cohort_profiles(model: Model, samples: Samples, relative: Floats, level: Level) -> Mixture:
+def _cohort_profiles(model: Model, samples: Samples, relative: Floats, centre: Centre) -> Mixture:
     """Learn who makes each gene in this cohort, from its mean and from how it follows the amounts across samples."""
     is_open, pooled = model.components.is_open, samples.pooled()
     pooled = replace(pooled, expression=np.nan_to_num(pooled.expression))
-    variance = (model.cohort_variance + priors.TYPE_SHARE_OF_MISMATCH * level.mismatch) * ~is_open[:, None]
+    variance = (model.cohort_variance + priors.TYPE_SHARE_OF_MISMATCH * centre.mismatch) * ~is_open[:, None]
     # Donors' states go with their composition, so across studies a gene's slope against the amounts misleads.
-    trust = 1 / (1 + priors.SAMPLES_PER_SLOPE * (1 - agreement(level.mismatch)))
+    trust = 1 / (1 + priors.SAMPLES_PER_SLOPE * (1 - agreement(centre.mismatch)))
     mixture, evidence, learnt = plain_mixture(model), None, np.zeros_like(variance)
     for done in range(_ROUNDS + 1):
-        mean_fit = fit_pooled(model, pooled, len(samples), level, evidence)
+        mean_fit = fit_pooled(model, pooled, len(samples), centre, evidence)
         within = mean_fit.shares / mean_fit.shares[~is_open].sum(axis=0).clip(1e-20)
         shares = _tilted(mean_fit.shares, variance * within * mean_fit.pull + learnt, is_open)
         if model.components.is_tumour:
-            shares = _with_least_tumour(shares, np.exp(level.log_amounts), is_open)
-        mixture = cohort_mixture(mixture, shares, pooled, level)
+            shares = _with_least_tumour(shares, np.exp(centre.log_amounts), is_open)
+        mixture = cohort_mixture(mixture, shares, pooled, centre)
         fit, mixture = refit_genes(residuals(samples, mixture, relative), mixture)
         if done < _ROUNDS:
             fit = residuals(samples, mixture, relative)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._arrays import Floats, Ints
 from . import gene_choice
-from .fit import starting_level
+from .fit import starting_centre
 from .inputs import Cohort, Prior
 from .model import Components, build_model, completed
 from .rna_content import per_unit_of_rna
@@ -30,7 +30,7 @@ def has_pseudo_count(cohort: Cohort, columns: Ints, prior: Prior, components: Co
     merits = gene_choice.marker_merits(prior)
 
     def mismatch(candidate: Prior) -> float:
-        return starting_level(
+        return starting_centre(
             build_model(per_unit_of_rna(candidate)[0], components), pooled, len(cohort), merits
         ).mismatch
 

@@ -74,7 +74,7 @@ class Purification:
         depth = cohort.depth.astype(np.float32)
         into.cohort[columns] = ((depth @ parts[:n_types]) / self.shares.sum(axis=0)[:n_types, None] * has_value).T
         into.prior[columns] = (model.profiles[:n_types] * np.mean(depth * self.amounts.sum(axis=1)) * has_value).T
-        own_variance = model.cohort_variance + priors.TYPE_SHARE_OF_MISMATCH * self.lesson.level.mismatch
+        own_variance = model.cohort_variance + priors.TYPE_SHARE_OF_MISMATCH * self.lesson.centre.mismatch
         log_sd = np.where(self.components.is_open[:, None], model.open_sd, np.sqrt(own_variance))
         into.prior_sd[columns] = (log_sd[:n_types] * has_value).T
         into.movement[columns] = (_movement(parts[:, teachers], model, self.amounts[teachers])[:n_types] * has_value).T
@@ -95,7 +95,7 @@ class Purification:
 
 
 def _with_new_genes(prior: Prior, samples: Samples) -> Prior:
-    """Expect a gene that no type measured at the cohort's own level, in the first type and so, unsurely, in all."""
+    """Expect a gene that no type measured at the cohort's own mean, in the first type and so, unsurely, in all."""
     if not (new := np.isnan(prior.log_mean).all(axis=1)).any():
         return prior
     log_mean, cohort_variance, sample_variance = (

@@ -1,7 +1,7 @@
-"""One Fisher-scoring step in the samples' amounts and the level together.
+"""One Fisher-scoring step in the samples' amounts and the centre together.
 
-Given the level, samples are independent. So each sample is eliminated from the normal equations by a small solve, and
-what remains is one system for the level.
+Given the centre, samples are independent. So each sample is eliminated from the normal equations by a small solve, and
+what remains is one system for the centre.
 """
 
 from dataclasses import dataclass
@@ -11,21 +11,21 @@ import numpy as np
 from .._arrays import Floats
 from .likelihood import Mixture, Residuals, sum_of_products
 
-# A gamma prior on each amount over the level. It keeps the logarithm finite, and is far weaker than a single marker.
-_PULL_TO_THE_LEVEL = 0.04
+# A gamma prior on each amount over the centre. It keeps the logarithm finite, and is far weaker than a single marker.
+_PULL_TO_THE_CENTRE = 0.04
 
 
 @dataclass(frozen=True)
 class Step:
     """The solution of the normal equations."""
 
-    level: Floats  # in the log amounts and, last, the trend
-    information: Floats  # about the level, with the samples' amounts free
+    centre: Floats  # in the log amounts and, last, the trend
+    information: Floats  # about the centre, with the samples' amounts free
     _solved: Floats  # samples × components × (components + 1)
 
-    def of_samples(self, level_step: Floats) -> Floats:
-        """Return each sample's step in its log amounts over the level, if the level takes ``level_step``."""
-        return self._solved @ np.append(-level_step[:-1], 1)
+    def of_samples(self, centre_step: Floats) -> Floats:
+        """Return each sample's step in its log amounts over the centre, if the centre takes ``centre_step``."""
+        return self._solved @ np.append(-centre_step[:-1], 1)
 
 
 def joint_step(
@@ -34,29 +34,29 @@ def joint_step(
     weights: Floats,
     relative: Floats,
     of_samples: tuple[Floats, Floats],
-    of_level: tuple[Floats, Floats],
+    of_centre: tuple[Floats, Floats],
 ) -> Step:
-    """Solve for the step, from the gradients and curvatures ``of_samples`` and, by the mean sample, ``of_level``.
+    """Solve for the step, from the gradients and curvatures ``of_samples`` and, by the mean sample, ``of_centre``.
 
-    ``relative`` holds the samples' amounts over the level. Raising a component's level moves a sample's log mean by
+    ``relative`` holds the samples' amounts over the centre. Raising a component's centre moves a sample's log mean by
     its share of the gene in that sample, less its share in the cohort, since each gene's mean is held at its own.
     """
-    (gradient, curvature), (level_gradient, level_curvature) = of_samples, of_level
+    (gradient, curvature), (centre_gradient, centre_curvature) = of_samples, of_centre
     precision, total = weights * fit.precision * fit.signal**2, mixture.profiles.sum(axis=0)
     rows = np.vstack([precision / (fit.expected * total), precision.sum(axis=0) / total**2])
     products = sum_of_products(rows, mixture.profiles)
     sample_by_cohort, cohort_by_cohort = products[:-1] * relative[:, :, None], products[-1]
     cross = curvature - sample_by_cohort
 
-    # The level is the mean of the amounts, so each sample feels its part of the pull on it.
+    # The centre is the mean of the amounts, so each sample feels its part of the pull on it.
     part = relative / len(relative)
-    pull = gradient + _PULL_TO_THE_LEVEL * (1 - relative) + level_gradient[:-1] * part
-    diagonal = np.maximum(-pull, 0) + _PULL_TO_THE_LEVEL * relative + np.diag(level_curvature)[:-1] * part
+    pull = gradient + _PULL_TO_THE_CENTRE * (1 - relative) + centre_gradient[:-1] * part
+    diagonal = np.maximum(-pull, 0) + _PULL_TO_THE_CENTRE * relative + np.diag(centre_curvature)[:-1] * part
     solved = np.linalg.solve(
         curvature + diagonal[:, :, None] * np.eye(relative.shape[1]), np.concatenate([cross, pull[:, :, None]], axis=2)
     )
     eliminated = np.sum(cross.swapaxes(1, 2) @ solved, axis=0)
-    information, total_gradient = level_curvature.copy(), level_gradient.copy()
+    information, total_gradient = centre_curvature.copy(), centre_gradient.copy()
     information[:-1, :-1] += np.sum(cross - sample_by_cohort.swapaxes(1, 2), axis=0) + cohort_by_cohort
     information[:-1, :-1] -= eliminated[:, :-1]
     total_gradient[:-1] += gradient.sum(axis=0) - eliminated[:, -1]

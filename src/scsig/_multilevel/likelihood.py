@@ -65,7 +65,7 @@ def _tabulate(
     table: Likelihood,
 ) -> None:
     y, size = np.empty(counts.shape[1]), np.empty(counts.shape[1])
-    level, shear, trend, free_of_phi = np.empty(N_NODES), np.empty(N_NODES), np.empty(N_NODES), np.empty(N_NODES)
+    expression, shear, trend, free_of_phi = np.empty(N_NODES), np.empty(N_NODES), np.empty(N_NODES), np.empty(N_NODES)
     scratch, joint = np.empty(N_NODES), np.empty((grid.shape[1], N_NODES))
     for gene in range(counts.shape[0]):
         for unit in range(len(unit_start) - 1):
@@ -88,12 +88,12 @@ def _tabulate(
                 growth = exp(step * (j - (N_NODES - 1) / 2))
                 scratch[j], free_of_phi[j] = sd * (growth - 1 / growth), growth + 1 / growth
             for j in range(N_NODES):
-                level[j], shear[j] = exp(centre + (1 + following) * scratch[j]), exp(-following * scratch[j])
+                expression[j], shear[j] = exp(centre + (1 + following) * scratch[j]), exp(-following * scratch[j])
             for j in range(N_NODES):
                 table.offset[gene, unit, j] = scratch[j]
                 trend[j] = central_trend + (prior.overdispersion_slope - following) * scratch[j]
                 free_of_phi[j] = log(free_of_phi[j]) + total * scratch[j]
-            _log_joint(y, size, n, prior.overdispersion_sd, grid, level, shear, trend, scratch, joint)
+            _log_joint(y, size, n, prior.overdispersion_sd, grid, expression, shear, trend, scratch, joint)
             _sum_over_grid(grid, trend, free_of_phi, joint, scratch, table, gene, unit)
 
 
@@ -104,7 +104,7 @@ def _log_joint(
     n: np.int64,
     prior_sd: float,
     grid: Floats,
-    level: Floats,
+    expression: Floats,
     shear: Floats,
     trend: Floats,
     product: Floats,
@@ -121,11 +121,11 @@ def _log_joint(
             count, depth = y[i], size[i]
             if count > 0:
                 for j in range(N_NODES):
-                    joint[k, j] += joint_term(count, depth * level[j], theta, 1 / theta)
+                    joint[k, j] += joint_term(count, depth * expression[j], theta, 1 / theta)
             else:
                 n_zeros += 1
                 for j in range(N_NODES):
-                    product[j] *= 1 + depth / theta * level[j]
+                    product[j] *= 1 + depth / theta * expression[j]
             if n_zeros == _ZEROS_PER_LOG or (n_zeros > 0 and i == n - 1):
                 n_zeros = 0
                 for j in range(N_NODES):

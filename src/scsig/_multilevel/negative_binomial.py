@@ -45,19 +45,19 @@ def locate(
     for i in range(n):
         total += y[i]
         depth += size[i]
-    level = (total + 0.5) / depth
-    centre = intercept + prior.overdispersion_slope * log(level)
+    expression = (total + 0.5) / depth
+    centre = intercept + prior.overdispersion_slope * log(expression)
     step = _STEP_IN_SDS * prior.overdispersion_sd
     settled = n == 1 or total == 0  # Then the counts say little about φ.
     information = 0.0
     for scan in range(_MOST_SCANS + 1):
-        spread = level * exp(min(centre, _LARGEST_PHI))
+        spread = expression * exp(min(centre, _LARGEST_PHI))
         weighted_total, weighted_depth = 0.5 / (1 + spread * depth / n), 0.0
         for i in range(n):
             weight = 1 / (1 + spread * size[i])
             weighted_total += weight * y[i]
             weighted_depth += weight * size[i]
-        level, information = weighted_total / weighted_depth, level * weighted_depth
+        expression, information = weighted_total / weighted_depth, expression * weighted_depth
 
         # One more point above than below: an η far from the counts needs a larger φ.
         for k in range(n_points):
@@ -77,11 +77,11 @@ def locate(
         if settled or scan == _MOST_SCANS:
             break
 
-        trend = intercept + prior.overdispersion_slope * log(level)
+        trend = intercept + prior.overdispersion_slope * log(expression)
         for k in range(n_points):
             grid[_SCRATCH, k] = grid[BRACKET, k] - 0.5 * ((grid[PHI, k] - trend) / prior.overdispersion_sd) ** 2
         for i in range(n):
-            count, expected = y[i], level * size[i]
+            count, expected = y[i], expression * size[i]
             for k in range(n_points):
                 grid[_SCRATCH, k] += joint_term(count, expected, grid[THETA, k], 1 / grid[THETA, k])
         peak = -math.inf
@@ -99,7 +99,7 @@ def locate(
             break
         settled = new_step > 0.45 * step and abs(mean - centre) < 3 * step
         centre, step = mean, min(new_step, _STEP_IN_SDS * prior.overdispersion_sd)
-    return log(level), min(1 / math.sqrt(information), _WIDEST_SD)
+    return log(expression), min(1 / math.sqrt(information), _WIDEST_SD)
 
 
 def empty_grid() -> Floats:

@@ -150,9 +150,9 @@ def _linearise(
             total_say += say[unit]
         for unit in range(start, stop):
             if n_samples[gene, unit] > 0:
-                level = mean + sites.shared_mean[gene, unit] + sites.shared_variance[gene, unit] * pull[unit]
+                expression = mean + sites.shared_mean[gene, unit] + sites.shared_variance[gene, unit] * pull[unit]
                 say[unit], precision[unit] = say[unit] / total_say, max(precision[unit], _LEAST_PRECISION)
-                shift[unit] = pull[unit] + say[unit] * prior_pull[cell_type] + precision[unit] * level
+                shift[unit] = pull[unit] + say[unit] * prior_pull[cell_type] + precision[unit] * expression
     return precision, shift, say, prior_pull
 
 

@@ -21,8 +21,8 @@ def stray_variance(counts: Floats, exposure: Floats, design: Design) -> Floats:
     depth = np.add.reduceat(~np.isnan(counts) * exposure, design.unit_start[:-1], axis=1)
     n_studies = design.sum_by_type((depth > 0) * 1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        level = np.where(depth > 0, np.log((total + 0.5) / depth), 0)
-        at_least = np.where(depth > 0, level - 2 / np.sqrt(total + 0.5), 0)
+        expression = np.where(depth > 0, np.log((total + 0.5) / depth), 0)
+        at_least = np.where(depth > 0, expression - 2 / np.sqrt(total + 0.5), 0)
         highest = np.fmax.reduce(design.sum_by_type(at_least) / n_studies, axis=1, keepdims=True)
-        below = np.fmax(highest - design.sum_by_type(level) / n_studies - _CLEAR_OF_STRAY_COUNTS, 0)
+        below = np.fmax(highest - design.sum_by_type(expression) / n_studies - _CLEAR_OF_STRAY_COUNTS, 0)
     return ((n_studies > 1) * (_SD_PER_LOG_RATIO * below) ** 2)[:, design.unit_type]

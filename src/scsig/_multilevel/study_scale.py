@@ -25,14 +25,14 @@ def estimate_study_scale(counts: Floats, design: Design) -> Floats:
     used &= design.sum_by_type(used * 1)[:, design.unit_type] > 1
     if not used.any():
         return np.ones(design.n_studies)
-    level, noise = np.log(np.where(used, total / np.maximum(depth, 1e-300), 1)), 1 / np.maximum(total, 1)
+    expression, noise = np.log(np.where(used, total / np.maximum(depth, 1e-300), 1)), 1 / np.maximum(total, 1)
     n_of_study = np.bincount(design.unit_study, used.sum(axis=0))
     of_study, of_gene = np.ones(design.n_studies), np.full((len(counts), 1), 0.25)
     for _ in range(_ROUNDS):
         variance = of_gene * of_study[design.unit_study]
         weight = used / (variance + noise)
         precision = np.maximum(design.sum_by_type(weight), 1e-300)[:, design.unit_type]
-        residual = level - design.sum_by_type(weight * level)[:, design.unit_type] / precision
+        residual = expression - design.sum_by_type(weight * expression)[:, design.unit_type] / precision
         # The expected square of each unit's study effect, over its present variance.
         ratio = used * (1 + variance * weight * (weight * residual**2 + weight / precision - 1))
         squares = (ratio * of_gene).sum(axis=1, keepdims=True)

@@ -39,8 +39,8 @@ class ConvolutionFit:
 
 def fit_components(likelihood: Likelihood, bulk: Floats, fractions: Floats) -> ConvolutionFit:
     """Maximise ``likelihood`` over each type's mean and spread, from a least-squares start."""
-    n_types, level = fractions.shape[1], max(bulk.mean(), _ZERO)
-    means = 0.8 * optimize.nnls(fractions, bulk)[0] + 0.2 * level
+    n_types, expression = fractions.shape[1], max(bulk.mean(), _ZERO)
+    means = 0.8 * optimize.nnls(fractions, bulk)[0] + 0.2 * expression
     spread = np.sqrt(n_types) * np.std(bulk / (fractions @ means))
     start = np.log([means, np.full(n_types, np.clip(spread, 0.2, 2))])
 
@@ -48,7 +48,7 @@ def fit_components(likelihood: Likelihood, bulk: Floats, fractions: Floats) -> C
         log_density, gradient = likelihood(bulk, fractions, vector.reshape(2, n_types))
         return -log_density.mean(), -gradient.mean(axis=0).ravel()
 
-    limits = np.log([level * np.array(_MEAN_RANGE), _SPREAD_RANGE]).repeat(n_types, axis=0)
+    limits = np.log([expression * np.array(_MEAN_RANGE), _SPREAD_RANGE]).repeat(n_types, axis=0)
     found = optimize.minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", bounds=limits, options={"ftol": 1e-6})
     mean, spread = np.exp(found.x.reshape(2, n_types))
     return ConvolutionFit(mean, spread, -found.fun * len(bulk), bool(found.success))

@@ -40,7 +40,7 @@ def refit(
     variance[:, is_type] = polygamma(1, fit.dirichlet)
     amounts = replace(start, values=values, covariance=variance[:, :, None] * np.eye(n_components))
     weights = np.isin(np.arange(len(lesson.columns)), genes).astype(float)
-    learnt = replace(lesson.learnt, weights=weights, level_covariance=np.zeros((n_components, n_components)))
+    learnt = replace(lesson.learnt, weights=weights, centre_covariance=np.zeros((n_components, n_components)))
 
     def divide(model: Model, samples: Samples, amounts: Floats, columns: Ints) -> Floats:
         log_bulk, log_mean, log_sd = _problem(model, samples, scale)

@@ -18,8 +18,8 @@ from .._multilevel.mixtures import find_mixtures
 from .._multilevel.posterior import Posterior
 from . import reference
 from .labels import propose_labels
-from .samples import Labels, Level, cut_levels, usable_nodes
-from .tables import FittedLevel, node_constants, node_tables, study_effects
+from .samples import Cut, Labels, cut_hierarchy, usable_nodes
+from .tables import FittedCut, node_constants, node_tables, study_effects
 from .units import cells_of, describe_units
 
 # A gene in a few thousand may still jitter by a few hundredths of an SD after the last sweep.
@@ -57,20 +57,20 @@ def fit_catalogue(catalogue: Catalogue, options: Options, key: str) -> storage.R
     source, labels, counts = catalogue.source, catalogue.labels, catalogue.counts.values
     node = usable_nodes(labels, catalogue.size_factor)
     tree = labels.hierarchy.restricted_to(node.dropna())
-    cuts = cut_levels(node, labels.study, catalogue.size_factor, tree)
-    levels = [_fit_level(catalogue, level, options) for level in cuts]
-    priors = [level.prior for level in levels]
+    cuts = cut_hierarchy(node, labels.study, catalogue.size_factor, tree)
+    fits = [_fit_cut(catalogue, cut, options) for cut in cuts]
+    priors = [fit.prior for fit in fits]
 
     label_columns = [*labels.columns, *([labels.study_key] if labels.study_key else [])]
     counted = counts if catalogue.origin == "counts" else None
-    tables, units = node_tables(levels), describe_units(source, node, labels.study, catalogue.size_factor, counted)
-    _name_lookalikes(tables[reference.MEAN][levels[-1].nodes], units)
+    tables, units = node_tables(fits), describe_units(source, node, labels.study, catalogue.size_factor, counted)
+    _name_lookalikes(tables[reference.MEAN][fits[-1].nodes], units)
     result = reference.reference_result(
         key,
         tables,
         origin=catalogue.origin,
         study_correlation=priors[-1].study_correlation,
-        n_studies=levels[-1].design.n_studies,
+        n_studies=fits[-1].design.n_studies,
         n_samples=source.adata.n_obs,
         n_genes=source.adata.n_vars,
         cell_type_key=labels.columns[-1],
@@ -81,20 +81,20 @@ def fit_catalogue(catalogue: Catalogue, options: Options, key: str) -> storage.R
         hyperparameters=priors[-1]._asdict(),
         lineage_hyperparameters=pd.DataFrame(priors[:-1]).rename(str) if len(priors) > 1 else None,
         units=units,
-        study_scale=pd.DataFrame(
-            {keys.STUDY: cuts[-1].studies, "scale": np.sqrt(levels[-1].design.study_scale)}
-        ).rename(index=str),
-        lacks_profile=_name_mixtures(catalogue, levels[-1]),
-        **node_constants(levels, cells_of(source)),
+        study_scale=pd.DataFrame({keys.STUDY: cuts[-1].studies, "scale": np.sqrt(fits[-1].design.study_scale)}).rename(
+            index=str
+        ),
+        lacks_profile=_name_mixtures(catalogue, fits[-1]),
+        **node_constants(fits, cells_of(source)),
         **reference.describe_samples(source, label_columns, tree),
     )
     effect_slot = keys.own_slot(keys.STUDY_EFFECT, key, keys.MULTILEVEL)
-    return replace(result, layers={effect_slot: study_effects(levels, counts.shape)})
+    return replace(result, layers={effect_slot: study_effects(fits, counts.shape)})
 
 
-def _fit_level(catalogue: Catalogue, level: Level, options: Options) -> FittedLevel:
+def _fit_cut(catalogue: Catalogue, cut: Cut, options: Options) -> FittedCut:
     genes, chosen = catalogue.source.adata.var_names, slice(None) if options.genes is None else options.genes
-    prior, design = estimate_hyperparameters(catalogue.counts, level.design, options.given, order_by_name(genes))
+    prior, design = estimate_hyperparameters(catalogue.counts, cut.design, options.given, order_by_name(genes))
     counts = catalogue.counts.of_genes(chosen)
     if options.method == "ep":
         posterior = fit_genes(counts, design, prior, options.client)
@@ -105,12 +105,12 @@ def _fit_level(catalogue: Catalogue, level: Level, options: Options) -> FittedLe
         posterior = sample_genes(counts, design, prior, options.nuts_options, options.rng)
         if len(unmixed := genes[chosen][~posterior.converged]):
             warn(f"NUTS did not converge for {len(unmixed):,} of {len(counts):,} genes: {listing(unmixed)}.")
-    return FittedLevel(
-        level.nodes, design, prior, posterior if options.genes is None else posterior.among(chosen, len(genes))
+    return FittedCut(
+        cut.nodes, design, prior, posterior if options.genes is None else posterior.among(chosen, len(genes))
     )
 
 
-def _name_mixtures(catalogue: Catalogue, leaves: FittedLevel) -> np.ndarray:
+def _name_mixtures(catalogue: Catalogue, leaves: FittedCut) -> np.ndarray:
     counts, n_cells = catalogue.counts, cells_of(catalogue.source)
     mixtures = leaves.nodes[find_mixtures(counts.values, counts.burst, n_cells, leaves.design)]
     if len(mixtures):

@@ -34,7 +34,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Level:
+class Cut:
     """One cut through the hierarchy, fitted as if its nodes were the cell types."""
 
     nodes: pd.Index
@@ -131,22 +131,22 @@ def usable_nodes(labels: Labels, size_factor: Floats) -> pd.Series:
     return node
 
 
-def cut_levels(node: pd.Series, study: pd.Series, size_factor: Floats, hierarchy: Hierarchy) -> list[Level]:
+def cut_hierarchy(node: pd.Series, study: pd.Series, size_factor: Floats, hierarchy: Hierarchy) -> list[Cut]:
     """Cut the hierarchy at each depth, from the top down. A sample counts at its own node and all above it."""
     paths = {label: hierarchy.path(label) for label in node.dropna().unique()}
     leaves = set(hierarchy.leaves(paths))
     study_codes, studies = pd.factorize(study, sort=True)
-    levels = []
+    cuts = []
     for depth in range(max(map(len, paths.values()))):
         at_depth = {
             label: path[: depth + 1][-1] for label, path in paths.items() if depth < len(path) or label in leaves
         }
         codes, nodes = pd.factorize(node.map(at_depth), sort=True)
-        levels.append(
-            Level(
+        cuts.append(
+            Cut(
                 pd.Index(nodes),
                 studies[np.unique(study_codes[codes >= 0])],
                 group_samples(codes, study_codes, size_factor),
             )
         )
-    return levels
+    return cuts

@@ -1,4 +1,4 @@
-"""Join the posteriors of a hierarchy's levels into the tables that are stored."""
+"""Join the posteriors of a hierarchy's cuts into the tables that are stored."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +20,7 @@ _PRECISION = {reference.MEAN: np.float64} | dict.fromkeys(reference.ARRAYS, np.f
 
 
 @dataclass(frozen=True)
-class FittedLevel:
+class FittedCut:
     """One cut through the hierarchy, with its fit."""
 
     nodes: pd.Index
@@ -29,64 +29,63 @@ class FittedLevel:
     posterior: Posterior
 
 
-def node_tables(levels: list[FittedLevel]) -> dict[str, Any]:
-    """Join the levels, leaves first. A node that stands in several levels takes the finest."""
-    nodes = _nodes(levels)
+def node_tables(cuts: list[FittedCut]) -> dict[str, Any]:
+    """Join the cuts, leaves first. A node that stands in several cuts takes the finest."""
+    nodes = _nodes(cuts)
     parts: dict[str, Floats] = {}
-    for level in levels:
-        for part, values in _parts(level).items():
+    for cut in cuts:
+        for part, values in _parts(cut).items():
             table = parts.setdefault(part, np.empty((len(values), len(nodes)), _PRECISION.get(part, np.float32)))
-            table[:, nodes.get_indexer(level.nodes)] = values
+            table[:, nodes.get_indexer(cut.nodes)] = values
     return {
         part: values if part in reference.ARRAYS else pd.DataFrame(values, columns=nodes)
         for part, values in parts.items()
     }
 
 
-def node_constants(levels: list[FittedLevel], n_cells: Floats) -> dict[str, Floats]:
+def node_constants(cuts: list[FittedCut], n_cells: Floats) -> dict[str, Floats]:
     """Return the entries of the record that hold for all genes of a node, or of a pair of nodes."""
-    nodes = _nodes(levels)
+    nodes = _nodes(cuts)
     unseen, dispersion = np.zeros((2, len(nodes)))
     correlation = np.zeros((len(nodes), len(nodes)), np.float32)
-    for level in levels:
-        positions = nodes.get_indexer(level.nodes)
-        unseen[positions] = unseen_variance(level.design, level.prior) + cluster_variance(n_cells, level.design)
-        dispersion[positions] = level.design.type_dispersion
-        correlation[np.ix_(positions, positions)] = link_correlation(level.design, level.prior)
+    for cut in cuts:
+        positions = nodes.get_indexer(cut.nodes)
+        unseen[positions] = unseen_variance(cut.design, cut.prior) + cluster_variance(n_cells, cut.design)
+        dispersion[positions] = cut.design.type_dispersion
+        correlation[np.ix_(positions, positions)] = link_correlation(cut.design, cut.prior)
     return {"unseen_variance": unseen, "type_dispersion": dispersion, "link_correlation": correlation}
 
 
-def study_effects(levels: list[FittedLevel], shape: tuple[int, ...]) -> Floats:
-    """Give each sample the effect on its own unit, in the finest level that holds it."""
+def study_effects(cuts: list[FittedCut], shape: tuple[int, ...]) -> Floats:
+    """Give each sample the effect on its own unit, in the finest cut that holds it."""
     effects = np.full(shape, np.nan, dtype=np.float32)
-    for level in levels:
-        by_unit = np.ascontiguousarray(level.posterior.study_effect.T)
-        for sample, unit in zip(level.design.samples, level.design.sample_unit, strict=True):
+    for cut in cuts:
+        by_unit = np.ascontiguousarray(cut.posterior.study_effect.T)
+        for sample, unit in zip(cut.design.samples, cut.design.sample_unit, strict=True):
             effects[sample] = by_unit[unit]
     return effects
 
 
-def _nodes(levels: list[FittedLevel]) -> pd.Index:
-    return pd.Index(dict.fromkeys(node for level in reversed(levels) for node in level.nodes))
+def _nodes(cuts: list[FittedCut]) -> pd.Index:
+    return pd.Index(dict.fromkeys(node for cut in reversed(cuts) for node in cut.nodes))
 
 
-def _parts(level: FittedLevel) -> dict[str, Floats]:
+def _parts(cut: FittedCut) -> dict[str, Floats]:
     """Name the posterior's tables. Those of a compact reference lose the digits that are noise and do not compress."""
-    posterior = level.posterior
+    posterior = cut.posterior
     parts = {
         reference.MEAN: posterior.mean.astype(np.float32),
         reference.SD: posterior.sd,
         reference.CONDITIONAL_SD: _rounded(posterior.conditional_sd),
         reference.LINK_SD: _rounded(posterior.link_sd),
-        reference.STUDY_OFFSET: np.rint(study_offset(posterior, level.design) / _STEP_OF_AN_OFFSET)
-        * _STEP_OF_AN_OFFSET,
+        reference.STUDY_OFFSET: np.rint(study_offset(posterior, cut.design) / _STEP_OF_AN_OFFSET) * _STEP_OF_AN_OFFSET,
         reference.STUDY_SD: posterior.study_sd,
         reference.OVERDISPERSION: _rounded(posterior.overdispersion.clip(*_RANGE_OF_OVERDISPERSION)),
         **dict(zip(reference.QUANTILES, np.moveaxis(posterior.quantiles, -1, 0), strict=True)),
         reference.STUDY_SHARE: posterior.study_share,
         reference.STUDY_LOG_BAYES_FACTOR: posterior.study_log_bayes_factor,
     }
-    if level.design.n_studies > 1:  # With one study, their small difference is what the samples leave uncertain.
+    if cut.design.n_studies > 1:  # With one study, their small difference is what the samples leave uncertain.
         parts |= {reference.SD: _rounded(posterior.sd), reference.STUDY_SD: _rounded(posterior.study_sd)}
     diagnostics = np.moveaxis(posterior.sampler_diagnostics, -1, 0)
     return parts | dict(zip((reference.R_HAT, reference.ESS, reference.DIVERGENT), diagnostics, strict=False))

@@ -41,8 +41,8 @@ class World:
         order = names[:n_types].argsort()
         lineage = order % len(_LINEAGES)
 
-        level = random.normal(0, 1.3, (n_genes, 1))
-        log_mean = level + random.normal(0, 0.4, (n_genes, len(_LINEAGES)))[:, lineage]
+        expression = random.normal(0, 1.3, (n_genes, 1))
+        log_mean = expression + random.normal(0, 0.4, (n_genes, len(_LINEAGES)))[:, lineage]
         log_mean += random.normal(0, 0.25, log_mean.shape)
         markers = random.choice(n_genes, max(n_types, int(_MARKER_SHARE * n_genes)), replace=False)
         marker_of = np.full(n_genes, -1)

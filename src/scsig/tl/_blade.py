@@ -188,7 +188,7 @@ def blade(
         lesson, source.adata.n_vars, earlier.cohort_profiles(source.adata.var_names) if earlier else None
     )
     divide: Divider = profiles.divide
-    record: dict[str, Any] = {"mismatch_sd": lesson.level.mismatch**0.5, "abundance_trend": lesson.level.trend}
+    record: dict[str, Any] = {"mismatch_sd": lesson.centre.mismatch**0.5, "abundance_trend": lesson.centre.trend}
     if method == "variational":
         model = build_model(completed(aligned.prior_at(lesson.columns)), components)
         lesson, amounts, divide, record = variational_estimate(cohort, model, (lesson, amounts), grid, restarts, rng)
@@ -197,7 +197,7 @@ def blade(
 
     is_tumour = components.is_open[components.is_type]
     if content is None:
-        mismatch = lesson.level.mismatch
+        mismatch = lesson.centre.mismatch
         content = (
             earlier.content if earlier else content_of(reference_source, fitted, aligned.totals, is_tumour, mismatch)
         )

@@ -13,16 +13,16 @@ from .._data import deconvolved, keys, storage
 from .._data.genes import plain_names
 from .._data.messages import listing
 from .._data.source import Data, Source
+from .._deconvolution.centre import Centre
 from .._deconvolution.composition import Composition
 from .._deconvolution.engine import Lesson
-from .._deconvolution.level import Level
 from .._deconvolution.likelihood import Mixture
 from .._deconvolution.posterior import AmountPrior, Learnt
 from .._deconvolution.rna_content import Content
 from .._reference.reference import Reference
 from ._blade_inputs import Malignant, components_of
 
-Part = TypeVar("Part", Mixture, AmountPrior, Level, Content)
+Part = TypeVar("Part", Mixture, AmountPrior, Centre, Content)
 
 LESSON = "lesson"  # The entry of the result's record.
 _LEAST_SHARED_WEIGHT = 0.5
@@ -31,11 +31,11 @@ _LEAST_SHARED_WEIGHT = 0.5
 def lesson_record(lesson: Lesson, composition: Composition, genes: pd.Index) -> dict[str, Any]:
     """Lay out a lesson for ``uns``, under the names of the bulk's ``genes``."""
     learnt = lesson.learnt
-    parts = {"mixture": learnt.mixture, "prior": learnt.prior, "level": lesson.level, "content": composition.content}
+    parts = {"mixture": learnt.mixture, "prior": learnt.prior, "level": lesson.centre, "content": composition.content}
     return {name: dict(vars(part)) for name, part in parts.items()} | {
         "genes": plain_names(genes[lesson.columns]).to_numpy(dtype=object),
         "weights": learnt.weights,
-        "level_covariance": learnt.level_covariance,
+        "level_covariance": learnt.centre_covariance,
         "rna_per_unit": composition.rna_per_unit,
     }
 
@@ -87,8 +87,8 @@ class Earlier:
             )
         mixture = self._part(Mixture, "mixture").of_genes(found)
         learnt = Learnt(mixture, weights[found], self._part(AmountPrior, "prior"), stored["level_covariance"])
-        level, everyone = self._part(Level, "level"), np.arange(n_samples)
-        return Lesson(learnt, columns[found], level, stored["rna_per_unit"], everyone, everyone < 0, converged=True)
+        centre, everyone = self._part(Centre, "level"), np.arange(n_samples)
+        return Lesson(learnt, columns[found], centre, stored["rna_per_unit"], everyone, everyone < 0, converged=True)
 
     def cohort_profiles(self, genes: pd.Index) -> Floats:
         """Return the table of `CohortProfiles` for the new samples' ``genes``, NaN where it has none."""

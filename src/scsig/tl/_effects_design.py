@@ -16,8 +16,8 @@ from .._data.messages import listing, unknown_name
 from .._data.source import Source, as_labels
 from .._deconvolution.effects.design import LEAST_FREEDOM, Comparison
 
-Levels: TypeAlias = Sequence[Any]  # (column, tested, baseline)
-Contrast: TypeAlias = str | Levels | Sequence[str | Levels]
+Categories: TypeAlias = Sequence[Any]  # (column, tested, baseline)
+Contrast: TypeAlias = str | Categories | Sequence[str | Categories]
 
 _STEP = 1e-3  # In SDs of a numeric column: the step over which its slope is taken.
 
@@ -31,10 +31,10 @@ class _Difference:
     baseline: pd.Series
     step: float
     coding: Floats  # As `Comparison.exposure`.
-    levels: tuple[Any, ...]  # Tested and baseline; none for a numeric column.
+    categories: tuple[Any, ...]  # Tested and baseline; none for a numeric column.
 
     def __str__(self) -> str:
-        return f"{self.column}: {' vs '.join(map(str, self.levels)) or 'per unit'}"
+        return f"{self.column}: {' vs '.join(map(str, self.categories)) or 'per unit'}"
 
 
 def read_design(
@@ -52,10 +52,10 @@ def read_design(
             raise ValueError(f"The contrast names {name!r}, which is not in the design {design!r}.")
     # A numeric column holds groups if the contrast names two of them, or if the design wraps it in `C()`.
     as_groups = [
-        name for name, *levels in asked if levels or re.search(rf"\bC\(\s*`?{re.escape(name)}`?\s*[,)]", design)
+        name for name, *categories in asked if categories or re.search(rf"\bC\(\s*`?{re.escape(name)}`?\s*[,)]", design)
     ]
     table = pd.DataFrame({name: _column(source, name, samples, as_groups=name in as_groups) for name in used})
-    differences = [_difference(table[name], levels, alone=len(asked) == 1) for name, *levels in asked]
+    differences = [_difference(table[name], categories, alone=len(asked) == 1) for name, *categories in asked]
     donors = None if donor_key is None else _column(source, donor_key, samples, as_groups=True)
     _require_replicates(table, differences, donors)
 
@@ -142,9 +142,9 @@ def _column(source: Source, name: str, samples: Bools, *, as_groups: bool) -> pd
     return values
 
 
-def _difference(column: pd.Series, levels: Sequence[Any], *, alone: bool) -> _Difference:
+def _difference(column: pd.Series, categories: Sequence[Any], *, alone: bool) -> _Difference:
     name = str(column.name)
-    if not levels and column.nunique() == 1:
+    if not categories and column.nunique() == 1:
         raise ValueError(f"obs[{name!r}] is the same in every sample, so there is nothing to compare.")
     if not isinstance(column.dtype, pd.CategoricalDtype):
         sd = column.std(ddof=0)
@@ -152,35 +152,35 @@ def _difference(column: pd.Series, levels: Sequence[Any], *, alone: bool) -> _Di
             name, column + _STEP * sd, column, _STEP * sd, (column - column.mean()).to_numpy() / sd / 2, ()
         )
     known = list(column.cat.categories)
-    if not levels and (alone or len(known) > 2):
+    if not categories and (alone or len(known) > 2):
         example: Any = (name, known[1], known[0])
         raise ValueError(
             f"obs[{name!r}] holds groups ({listing(known)}). Name the tested one and the baseline, as in "
             f"`contrast={example if alone else [example, ...]!r}`.".replace("Ellipsis", "...")
         )
-    tested, baseline = (_level(level, known, name) for level in levels or known[::-1])
+    tested, baseline = (_category(category, known, name) for category in categories or known[::-1])
     if tested == baseline:
         raise ValueError(f"The contrast compares {tested!r} of obs[{name!r}] with itself.")
-    everywhere = [pd.Series(level, column.index, column.dtype) for level in (tested, baseline)]
+    everywhere = [pd.Series(category, column.index, column.dtype) for category in (tested, baseline)]
     coding = ((column == tested).to_numpy(float) - (column == baseline).to_numpy(float)) / 2
     return _Difference(name, everywhere[0], everywhere[1], 1.0, coding, (tested, baseline))
 
 
-def _level(level: Any, known: Sequence[Any], column: str) -> Any:
+def _category(category: Any, known: Sequence[Any], column: str) -> Any:
     for candidate in known:
-        if candidate == level or str(candidate) == str(level):
+        if candidate == category or str(candidate) == str(category):
             return candidate
-    raise unknown_name(f"level of obs[{column!r}] called", level, known)
+    raise unknown_name(f"category of obs[{column!r}] called", category, known)
 
 
 def _require_replicates(table: pd.DataFrame, differences: Sequence[_Difference], donors: pd.Series | None) -> None:
     """Refuse a compared group that is one sample or one donor: its difference would be that individual's."""
-    groups = [[(each.column, level) for level in each.levels] for each in differences if each.levels]
+    groups = [[(each.column, category) for category in each.categories] for each in differences if each.categories]
     for cell in itertools.product(*groups) if groups else ():
-        members = np.all([table[name] == level for name, level in cell], axis=0)
+        members = np.all([table[name] == category for name, category in cell], axis=0)
         count, what = (members.sum(), "sample") if donors is None else (donors[members].nunique(), "donor")
         if count < 2:
-            where = " and ".join(f"obs[{name!r}] is {str(level)!r}" for name, level in cell)
+            where = " and ".join(f"obs[{name!r}] is {str(category)!r}" for name, category in cell)
             raise ValueError(f"There is {'only one' if count else 'no'} {what} where {where}. A group needs two.")
 
 

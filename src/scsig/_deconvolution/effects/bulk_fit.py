@@ -42,13 +42,13 @@ class BulkFit:
         self.logs, self.shares = genes.logs.copy(), shares
         self.exposure = comparison.exposure.astype(np.float32)
         self.whitening = Whitening.of(comparison)
-        self.level = np.nanmean(genes.logs, axis=1)
-        self.profiles = genes.prior + (self.level - np.log(np.exp(genes.prior) @ shares.mean(axis=0)))[:, None]
-        self.effect = np.zeros(len(self.level))
+        self.expression = np.nanmean(genes.logs, axis=1)
+        self.profiles = genes.prior + (self.expression - np.log(np.exp(genes.prior) @ shares.mean(axis=0)))[:, None]
+        self.effect = np.zeros(len(self.expression))
         self.variance: Floats = np.nanvar(genes.logs, axis=1) / 2 + 1e-4  # Of each gene's noise.
-        self.freedom: Floats = np.ones(len(self.level))  # Of that variance.
+        self.freedom: Floats = np.ones(len(self.expression))  # Of that variance.
         self.residual_freedom = float(comparison.freedom)
-        self.effect_variance = np.ones(len(self.level))
+        self.effect_variance = np.ones(len(self.expression))
         self.block_size = max(_VALUES_IN_A_BLOCK // shares.size, 8)
 
     def gene_shares(self, block: slice) -> Floats:
@@ -84,7 +84,7 @@ class BulkFit:
         freedom = np.maximum(self.comparison.freedom + 1 - spent - np.isnan(self.logs).sum(axis=1), 0.5)
         self.residual_freedom = np.median(freedom)
         self.variance, self.freedom = moderated(
-            (squares / freedom).clip(min=priors.LEAST_NOISE**2), freedom, self.level
+            (squares / freedom).clip(min=priors.LEAST_NOISE**2), freedom, self.expression
         )
         self.variance /= self.genes.measured
         self.effect_variance = unit_variance * self.variance
@@ -98,14 +98,14 @@ class BulkFit:
 
         prior = self.genes.prior_precision(block) * variance[:, None, None]
         precision, pull = information.copy(), score.copy()
-        # The nuisance holds each gene's level, so that direction is held still here and set below.
+        # The nuisance holds each gene's expression, so that direction is held still here and set below.
         precision[:, :-1, :-1] += prior + variance[:, None, None]
         pull[:, :-1] -= np.einsum("gst,gt->gs", prior, self.profiles[block] - self.genes.prior[block])
         inverse = np.linalg.inv(precision)
         step = np.einsum("gst,gt->gs", inverse, pull)
 
         self.profiles[block] += step[:, :n_types] / np.abs(step[:, :n_types]).max(axis=1, keepdims=True).clip(min=1)
-        self.profiles[block] += (self.level[block] - self.composition(block).mean(axis=1))[:, None]
+        self.profiles[block] += (self.expression[block] - self.composition(block).mean(axis=1))[:, None]
         self.effect[block] += step[:, -1]
         explained = np.einsum("gs,gs->g", step, 2 * score - np.einsum("gst,gt->gs", information, step))
         spent = np.einsum("gst,gst->g", inverse, information)
@@ -118,7 +118,7 @@ class BulkFit:
         group's fractions moves all genes in proportion to a type's share of them. And patterns of noise, such as a
         donor's state, are by chance not quite balanced between the groups.
         """
-        trend = np.column_stack([self.genes.faintness, stats.rankdata(self.level) / len(self.level)])
+        trend = np.column_stack([self.genes.faintness, stats.rankdata(self.expression) / len(self.expression)])
         trend = np.column_stack([np.ones(len(trend)), trend[:, : len(trend) // 200]])
         residuals, weights = self.residuals(), 1 / self.effect_variance
         by_sample = (trend @ _regress(trend, residuals, weights)).astype(np.float32)

@@ -72,7 +72,7 @@ def weigh(fit: BulkFit, doubt: Floats, freedom: Floats, block: slice) -> Evidenc
     products = _doubted(fit.whitening.products(columns) / fit.variance[block, None, None], doubt[block])
     effect_variance = fit.effect_variance[block] + doubt[block]
 
-    # The sizes average to one, since the fit has the gene's level right.
+    # The sizes average to one, since the fit has the gene's expression right.
     mean_shares = gene_shares.mean(axis=2, dtype=float)
     precision = fit.genes.prior_precision(block) + _SURE * mean_shares[:, :, None] * mean_shares[:, None, :]
     gap = fit.genes.prior[block] - fit.profiles[block]

@@ -63,13 +63,13 @@ class Patterns:
         return (self.axes + np.outer(exposure, imbalance / signal)) * np.sqrt(self.excess)
 
 
-def moderated(variance: Floats, freedom: Floats, level: Floats) -> tuple[Floats, Floats]:
-    """Pull each gene's ``variance`` towards that of genes at its ``level``, and add the freedom that this lends.
+def moderated(variance: Floats, freedom: Floats, expression: Floats) -> tuple[Floats, Floats]:
+    """Pull each gene's ``variance`` towards that of genes at its ``expression``, and add the freedom that this lends.
 
     The variances are taken to follow a scaled inverse chi-square, fitted by the moments of their logs (Smyth 2004).
     """
     logs = np.log(variance + 1e-8) - special.digamma(freedom / 2) + np.log(freedom / 2)
-    rank = stats.rankdata(level) / len(level)
+    rank = stats.rankdata(expression) / len(expression)
     powers = np.vander(rank, min(4, 1 + len(rank) // 50))
     trend = powers @ np.linalg.lstsq(powers, logs)[0]
     spread = np.var(logs - trend) - np.mean(special.polygamma(1, freedom / 2))

@@ -5,7 +5,7 @@ import numpy as np
 from ..._arrays import Floats
 
 _ROUNDS = 4
-_LEAST_LEVERAGE = 0.05  # A type whose share of a gene differs less between the groups keeps its level.
+_LEAST_LEVERAGE = 0.05  # A type whose share of a gene differs less between the groups keeps its expression.
 
 
 def reassign(
@@ -27,7 +27,7 @@ def reassign(
     centred = np.where(seen, logs - np.sum(logs * seen, axis=1, keepdims=True) / seen.sum(axis=1)[:, None].clip(1), 0)
     logs = logs + (effects - weights @ centred)[:, None, :] * exposure[:, None]
 
-    # Purification split the gene between the types without knowing of the change. Set the changed types' level so
+    # Purification split the gene between the types without knowing of the change. Set the changed types' expression so
     # that their effects explain the bulk's.
     for _ in range(_ROUNDS):
         parts = shares * np.exp(logs)

@@ -1,4 +1,4 @@
-"""The likelihood of the cohort's mean sample, which tells the *level*: the cohort's mean amount of each component.
+"""The likelihood of the cohort's mean sample, which tells the *centre*: the cohort's mean amount of each component.
 
     log ȳ = log(Σ_known θ̄ m + e^(s z) Σ_open θ̄ m) + trend × abundance + shift        z, shift ~ Student-t
 
@@ -24,7 +24,7 @@ _FLAT_COST = 1e3  # Of all of a sample, for a type without a profile: far more t
 
 
 @dataclass(frozen=True)
-class Level:
+class Centre:
     """The cohort as a new study."""
 
     log_amounts: Floats  # components
@@ -36,14 +36,14 @@ class Level:
         """Each component's share of the cohort's RNA."""
         return softmax(self.log_amounts)
 
-    def moved(self, step: Floats) -> "Level":
+    def moved(self, step: Floats) -> "Centre":
         """Take a step in the log amounts and, last, the trend."""
         return replace(self, log_amounts=self.log_amounts + step[:-1], trend=self.trend + float(step[-1]))
 
 
 @dataclass(frozen=True)
 class PooledFit:
-    """What each gene of the mean sample says. Genes are the last axis, and parameters those of `Level.moved`."""
+    """What each gene of the mean sample says. Genes are the last axis, and parameters those of `Centre.moved`."""
 
     score: Floats  # parameters × genes
     slopes: Floats  # parameters × genes: of the expected log expression
@@ -55,11 +55,11 @@ class PooledFit:
 
 
 def fit_pooled(
-    model: Model, pooled: Samples, n_pooled: int, level: Level, evidence: OpenEvidence | None = None
+    model: Model, pooled: Samples, n_pooled: int, centre: Centre, evidence: OpenEvidence | None = None
 ) -> PooledFit:
-    """Compare the mean of ``n_pooled`` samples with the mixture at ``level``."""
-    is_open, freedom, mismatch = model.components.is_open, priors.TAIL_FREEDOM, level.mismatch
-    parts = model.profiles * np.exp(level.log_amounts, dtype=np.float32)[:, None]
+    """Compare the mean of ``n_pooled`` samples with the mixture at ``centre``."""
+    is_open, freedom, mismatch = model.components.is_open, priors.TAIL_FREEDOM, centre.mismatch
+    parts = model.profiles * np.exp(centre.log_amounts, dtype=np.float32)[:, None]
     known, typical_open = parts[~is_open].sum(axis=0), parts[is_open].sum(axis=0)
     within = parts / _by_role(is_open, known, typical_open)
     # A type comes mostly from the samples that are rich in it, which about halves their number.
@@ -70,7 +70,7 @@ def fit_pooled(
     # From here on, arrays are nodes × genes.
     open_part = typical_open * np.exp(np.minimum(_NODES * model.open_sd, _LARGEST_DEVIATION))
     open_share = open_part / (known + open_part)
-    expected = (known + open_part) * np.exp(level.trend * model.abundance)
+    expected = (known + open_part) * np.exp(centre.trend * model.abundance)
     one_read = pooled.one_read
     padded = expected + PSEUDO_READS * one_read
     signal = expected / padded
@@ -105,12 +105,14 @@ def fit_pooled(
     )
 
 
-def level_derivatives(fit: PooledFit, weights: Floats, level: Level, components: Components) -> tuple[Floats, Floats]:
-    """Return the gradient and the curvature of the level's log posterior, given the mean sample alone."""
+def centre_derivatives(
+    fit: PooledFit, weights: Floats, centre: Centre, components: Components
+) -> tuple[Floats, Floats]:
+    """Return the gradient and the curvature of the centre's log posterior, given the mean sample alone."""
     gradient = (fit.score @ weights).astype(float)
     curvature = ((fit.slopes * (fit.precision * weights)) @ fit.slopes.T).astype(float)
 
-    shares, half = level.shares, priors.OPEN_HALF_COST_SHARE
+    shares, half = centre.shares, priors.OPEN_HALF_COST_SHARE
     # The open components' cost, share / (share + half), is paid in full early: they are absent, or else free.
     cost = components.is_open * priors.OPEN_COST * half / (shares @ components.is_open + half) ** 2
     cost = cost + components.lacks_profile * _FLAT_COST
@@ -119,7 +121,7 @@ def level_derivatives(fit: PooledFit, weights: Floats, level: Level, components:
     # An amount that is pushed towards zero has this further curvature on the log scale.
     curvature[:-1, :-1] += np.diag(np.maximum(-gradient[:-1], 0) + total * shares) - total * np.outer(shares, shares)
     gradient[:-1] += priors.CONCENTRATION - total * shares
-    gradient[-1] -= level.trend / priors.TREND_SD**2
+    gradient[-1] -= centre.trend / priors.TREND_SD**2
     curvature[-1, -1] += 1 / priors.TREND_SD**2
     return gradient, curvature + 1e-9 * np.eye(len(curvature))
 
