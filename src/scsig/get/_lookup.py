@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from .._arrays import Floats, Ints
+from .._arrays import Floats
 from .._data import keys
-from .._data.genes import plain_names
-from .._data.messages import listing, unknown_name, warn
+from .._data.genes import gene_names, positions_of
+from .._data.messages import listing, warn
 from .._data.source import Data, Source
 from .._multilevel.markers import above_background, lower_bound
 from .._reference.markers import (
@@ -170,11 +170,6 @@ def match_types(
     return table.sort_values(["score", "cell_type"], ascending=[False, True], ignore_index=True)
 
 
-def gene_names(genes: str | Iterable[str]) -> pd.Index:
-    """Return one name or several as an index without repeats."""
-    return pd.Index([genes] if isinstance(genes, str) else list(genes), dtype=object).astype(str).unique()
-
-
 def _compare(reference: Reference, own: int, rival: int, level: float) -> tuple[Floats, Floats, Floats]:
     """Return each gene's log2 ratio between two types, its lower bound, and its score."""
     mean = reference.mean
@@ -187,24 +182,9 @@ def _of_genes(reference: Reference, genes: str | Iterable[str]) -> Reference:
     """Cut a reference down to those of ``genes`` that it measured in every type."""
     if len(reference.cell_types) < 2:
         raise ValueError(f"A lookup compares cell types, and the reference has only {listing(reference.cell_types)}.")
-    wanted, known = plain_names(gene_names(genes)), plain_names(reference.genes)
-    if reference.gene_ids is not None:
-        name_of_id = dict(zip(plain_names(reference.gene_ids), known, strict=True))
-        wanted = wanted.where(wanted.isin(known), [name_of_id.get(name, name) for name in wanted])
-    rows = _rows_of(wanted.unique(), known)
+    rows = positions_of(genes, reference.genes, reference.gene_ids, skip_unknown=True)
     complete = np.isfinite(reference.mean[rows]).all(axis=1)
     if not complete.all():
         partial = reference.genes[rows[~complete]]
         warn(f"These genes are not measured in every cell type, and are left out: {listing(partial)}.")
     return reference.of_genes(rows[complete])
-
-
-def _rows_of(wanted: pd.Index, known: pd.Index) -> Ints:
-    if wanted.empty:
-        raise ValueError("`genes` is empty.")
-    if len(absent := wanted[~wanted.isin(known)]):
-        error = unknown_name("gene", absent[0], known)
-        if len(absent) == len(wanted):
-            raise error
-        warn(f"The reference lacks {len(absent):,} of {len(wanted):,} genes: {listing(absent)}. {error.args[0]}")
-    return known.get_indexer_for(wanted[wanted.isin(known)])

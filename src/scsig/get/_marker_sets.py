@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from .._data import keys
+from .._data.genes import gene_names
 from .._data.messages import listing, warn
 from .._data.source import Data
 from .._reference.markers import require_number_of_genes
-from ._lookup import gene_names
 from ._markers import markers
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._data import keys
-from .._data.names import positions_of
+from .._data.genes import positions_of
 from .._data.source import Data, Source
 from .._reference.reference import MEAN, TABLES, read_fit_record, read_part
 

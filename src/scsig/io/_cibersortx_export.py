@@ -10,7 +10,7 @@ import pandas as pd
 
 from .._arrays import Floats
 from .._data import keys, storage
-from .._data.genes import usable_genes
+from .._data.genes import GeneIndex
 from .._data.messages import listing, warn
 from .._data.scale import ValueRange, require_counts
 from .._data.source import Data, Source
@@ -146,7 +146,7 @@ def _linear_values(source: Source, layer: str | None) -> Floats:
 
 
 def _complete_table(values: Floats, genes: pd.Index, columns: pd.Index) -> pd.DataFrame:
-    rows = usable_genes(genes, "the data").to_numpy()
+    rows = GeneIndex(genes).usable("the data")
     table = pd.DataFrame(values[rows], genes[rows], columns)
     _require_plain_text(table.index)
     _require_plain_text(table.columns)

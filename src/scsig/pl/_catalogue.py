@@ -11,8 +11,8 @@ import pandas as pd
 
 from .._arrays import Bools, Floats
 from .._data import keys
+from .._data.genes import positions_of
 from .._data.messages import unknown_name
-from .._data.names import positions_of
 from .._data.source import Source
 from .._reference.hierarchy import labels_of
 from .._reference.reference import Reference, fitted_nodes, fitted_size_factors, load_reference

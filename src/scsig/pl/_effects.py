@@ -12,7 +12,7 @@ from matplotlib.colors import CenteredNorm
 
 from .. import get
 from .._data import compared, deconvolved, keys
-from .._data.names import positions_of
+from .._data.genes import positions_of
 from .._data.source import Data, Source
 from . import _canvas as canvas
 from ._catalogue import choose_types

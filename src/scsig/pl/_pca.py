@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 
 from .._arrays import Floats
 from .._data import keys, storage
+from .._data.genes import positions_of
 from .._data.messages import unknown_name
-from .._data.names import order_by_name, positions_of
+from .._data.names import order_by_name
 from .._data.source import Data, Source
 from .._reference.reference import require_same_fit
 from . import _canvas as canvas
@@ -153,10 +154,11 @@ def _components_of(
 ) -> Components:
     """Decompose the samples of ``nodes``. The others score NaN."""
     chosen = catalogue.samples_of(nodes)
-    columns = slice(None) if genes is None else positions_of(genes, catalogue.reference.genes)
+    names, ids = catalogue.reference.genes, catalogue.reference.gene_ids
+    columns = slice(None) if genes is None else positions_of(genes, names, ids)
     values = np.log1p(catalogue.scaled_counts()[:, columns])
     values[~chosen] = np.nan
-    used = most_variable(values, order_by_name(catalogue.reference.genes[columns]), n_genes)
+    used = most_variable(values, order_by_name(names[columns]), n_genes)
     return principal_components(values[:, used], int(chosen.sum()))
 
 

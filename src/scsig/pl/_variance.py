@@ -12,7 +12,7 @@ from matplotlib.colors import ListedColormap, LogNorm
 
 from .._arrays import Floats
 from .._data import keys
-from .._data.names import positions_of
+from .._data.genes import positions_of
 from .._data.source import Data, Source
 from .._reference.reference import Reference, in_several_studies, load_reference, read_fit_record
 from . import _canvas as canvas
@@ -132,7 +132,7 @@ def _draw_cloud(
     ax: Axes | None, x: Floats, y: Floats, reference: Reference, genes: Sequence[str] | None
 ) -> tuple[Axes, dict[str, Artist]]:
     """Draw the density of genes × types values on log axes, and dots for ``genes``."""
-    marked = np.zeros(0, int) if genes is None else positions_of(genes, reference.genes)
+    marked = np.zeros(0, int) if genes is None else positions_of(genes, reference.genes, reference.gene_ids)
     if not (known := (x > 0) & (y > 0)).any():
         raise ValueError("No gene has an estimate of its variability in these cell types.")
     ax = canvas.axes_of(ax)

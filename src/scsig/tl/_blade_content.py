@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Bools, Floats
-from .._data.genes import plain_names
+from .._data.genes import GeneIndex
 from .._data.keys import CELL_TYPE, RNA_PER_CELL
 from .._data.messages import listing
 from .._data.source import Source
@@ -53,12 +53,10 @@ def _measured(source: Source, reference: Reference) -> tuple[Floats, Floats] | N
 
 def _comparisons(reference: Reference) -> Iterator[tuple[Floats, Standards]]:
     """Yield the reference's log means on the markers of each ready-made reference, NaN where it lacks one."""
-    genes = plain_names(reference.genes)
-    unique = np.flatnonzero(~genes.duplicated())
-    names = genes[unique]
+    genes = GeneIndex(reference.genes)
     for *kinds, standards in map(_standards, ready_made.NAMES):
-        found = max(map(names.get_indexer, kinds), key=lambda rows: np.sum(rows >= 0))
-        yield np.where(found[:, None] < 0, np.nan, reference.mean[unique[found]]), standards
+        found = max(map(genes.find, kinds), key=lambda rows: np.sum(rows >= 0))
+        yield np.where(found[:, None] < 0, np.nan, reference.mean[found]), standards
 
 
 @cache

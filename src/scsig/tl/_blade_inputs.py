@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._arrays import Floats, Ints
 from .._data.deconvolved import MALIGNANT, UNEXPLAINED
-from .._data.genes import match_genes, plain_names
+from .._data.genes import GeneIndex, match_genes
 from .._data.messages import listing, unknown_name, warn
 from .._data.scale import require_linear
 from .._data.source import Source
@@ -172,10 +172,9 @@ def chosen(genes: Iterable[str] | None, parameter: str, bulk: Source, columns: I
     """Return those of the bulk's ``columns`` that the user named, or all."""
     if genes is None:
         return columns
-    wanted = plain_names(pd.Index([genes] if isinstance(genes, str) else list(genes)))
-    shared = plain_names(bulk.adata.var_names[columns])
-    if not (found := shared.isin(wanted)).any():
-        raise ValueError(f"None of `{parameter}` ({listing(wanted)}) is measured in the bulk and in the reference.")
-    if len(missing := wanted.difference(shared)):
+    found, missing = GeneIndex(bulk.adata.var_names[columns]).select(genes)
+    if not len(found):
+        raise ValueError(f"None of `{parameter}` ({listing(missing)}) is measured in the bulk and in the reference.")
+    if len(missing):
         warn(f"These `{parameter}` are not measured in the bulk and in the reference: {listing(missing)}.")
-    return columns[found]
+    return columns[np.sort(found)]

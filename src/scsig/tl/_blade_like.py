@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from .._arrays import Floats
 from .._data import deconvolved, keys, storage
-from .._data.genes import plain_names
+from .._data.genes import GeneIndex, plain_names
 from .._data.messages import listing
 from .._data.source import Data, Source
 from .._deconvolution.centre import Centre
@@ -78,7 +78,7 @@ class Earlier:
     def lesson(self, genes: pd.Index, n_samples: int) -> Lesson:
         """Return the lesson on those of its genes that are among the new samples' ``genes``."""
         stored = self.record[LESSON]
-        columns = _positions(pd.Index(stored["genes"]), genes)
+        columns = GeneIndex(genes).find(pd.Index(stored["genes"]))
         found, weights = np.flatnonzero(columns >= 0), stored["weights"]
         if weights[found].sum() < _LEAST_SHARED_WEIGHT * weights.sum():
             raise ValueError(
@@ -94,7 +94,7 @@ class Earlier:
         """Return the table of `CohortProfiles` for the new samples' ``genes``, NaN where it has none."""
         table = np.full((len(genes), len(self.record[LESSON]["rna_per_unit"]) + 1), np.nan, np.float32)
         if (name := keys.slot(self.key, deconvolved.COHORT_MODEL)) in self.source.adata.varm:
-            rows = _positions(plain_names(genes), self.source.adata.var_names)
+            rows = GeneIndex(self.source.adata.var_names).find(genes)
             table[rows >= 0] = np.asarray(storage.loaded(self.source.adata.varm[name]))[rows[rows >= 0]]
         return table
 
@@ -103,11 +103,3 @@ class Earlier:
         # Files give numbers back as numpy scalars, which would turn single-precision arrays into double.
         values = (stored[field.name] for field in fields(kind))
         return kind(*(value.item() if isinstance(value, np.generic) else value for value in values))
-
-
-def _positions(wanted: pd.Index, genes: pd.Index) -> np.ndarray:
-    """Find plain names among ``genes``, or -1. A repeated gene is ambiguous, and is not found."""
-    names = plain_names(genes)
-    unique = np.flatnonzero(~names.duplicated(keep=False))
-    found = names[unique].get_indexer(wanted)
-    return np.where(found >= 0, unique[found], -1)

@@ -9,8 +9,9 @@ import pandas as pd
 
 from .._arrays import Floats, Ints, Seed
 from .._data import keys, storage
+from .._data.genes import positions_of
 from .._data.messages import listing, require_choice, warn
-from .._data.names import order_by_name, positions_of
+from .._data.names import order_by_name
 from .._data.scale import ValueRange, require_counts
 from .._data.source import Data, Source
 from .._papers import convolution

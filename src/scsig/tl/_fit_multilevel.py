@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from .._arrays import Seed
 from .._data import keys, storage
+from .._data.genes import positions_of
 from .._data.limits import require_memory
 from .._data.messages import require_choice, unknown_name
-from .._data.names import positions_of
 from .._data.scale import ValueRange, require_counts
 from .._data.source import Data, Source
 from .._multilevel.fit import Counts

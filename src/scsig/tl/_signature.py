@@ -8,8 +8,9 @@ import pandas as pd
 from .. import get
 from .._arrays import Ints
 from .._data import keys
-from .._data.genes import usable_genes
+from .._data.genes import GeneIndex
 from .._data.messages import listing, require_choice, warn
+from .._data.names import order_by_name
 from .._data.scale import ValueRange, require_counts
 from .._data.source import Data, Source
 from .._normalisation.absent_genes import find_unmeasured
@@ -97,7 +98,9 @@ def _size_range(n_genes: int | tuple[int, int], n_types: int) -> tuple[int, int]
 
 def _summarise(source: Source, layer: str | None, types: Ints, labels: pd.Index) -> tuple[TypeSummary, pd.Index]:
     """Summarise the genes that all types measured, in the order of their names."""
-    genes = usable_genes(source.adata.var_names, "the data").sort_index().to_numpy()
+    index = GeneIndex(source.adata.var_names)
+    genes = index.usable("the data")
+    genes = genes[order_by_name(index.names[genes])]
     counts = source.dense(layer)[np.ix_(types >= 0, genes)].astype(float, copy=False)
     require_counts(ValueRange.of(counts), source, layer)
     if source.has_column(keys.STUDY) and keys.PSEUDOBULK not in source.adata.uns:
