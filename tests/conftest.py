@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import anndata as ad
@@ -8,6 +9,13 @@ import pytest
 mpl.use("Agg")
 
 DATA = Path(os.environ.get("SCSIG_DATA") or Path(__file__).parents[2] / "shared" / "data")
+
+
+def pytest_configure(config):
+    # Workers inherit this. With a worker on each core, further threads for linear algebra only wait for each other.
+    if config.getoption("numprocesses"):
+        for library in ("OMP", "OPENBLAS", "MKL"):
+            os.environ.setdefault(f"{library}_NUM_THREADS", "1")
 
 
 def pytest_itemcollected(item):
@@ -66,9 +74,17 @@ def contain(request):
 def reload(request, tmp_path):
     """Save an AnnData and read it back, in each format."""
 
-    def round_trip(adata):
-        path = tmp_path / f"saved.{request.param}"
-        getattr(adata, f"write_{request.param}")(path)
-        return getattr(ad, f"read_{request.param}")(path)
+    def through_h5ad(adata):
+        adata.write_h5ad(tmp_path / "saved.h5ad")
+        return ad.read_h5ad(tmp_path / "saved.h5ad")
 
-    return round_trip
+    def through_zarr(adata):
+        # zarr takes four times as long to write a folder as to fill a dict with the same files.
+        files, folder = {}, Path(tempfile.mkdtemp(".zarr", dir=tmp_path))
+        adata.write_zarr(files)
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content.to_bytes())
+        return ad.read_zarr(folder)
+
+    return through_h5ad if request.param == "h5ad" else through_zarr
