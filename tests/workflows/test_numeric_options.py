@@ -1,0 +1,107 @@
+"""Thresholds, probabilities and seeds do what their documentation says."""
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import scsig
+from scsig import get, pp, tl
+
+WORLD = {"n_genes": 150, "n_types": 3}
+DESIGN = {"design": "~ group", "contrast": ("group", "case", "control")}
+
+
+@pytest.fixture(scope="module")
+def reference():
+    samples = scsig.datasets.catalogue(n_samples=18, n_studies=2, missing=0, **WORLD)
+    tl.fit_multilevel(samples)
+    tl.rank_markers(samples)
+    return samples
+
+
+@pytest.fixture(scope="module")
+def bulk(reference):
+    cohort = scsig.datasets.cohort(n_samples=60, **WORLD)
+    tl.blade(cohort, reference)
+    tl.differential_expression(cohort, **DESIGN)
+    return cohort
+
+
+def test_without_a_background_the_score_is_the_lower_bound(reference):
+    plain, dimmed = (get.markers(tl.rank_markers(reference, background=b, copy=True), n=5) for b in (0, 1e4))
+    np.testing.assert_allclose(plain["score"], plain["lower_bound"], atol=1e-4)
+    assert (dimmed["score"] < dimmed["lower_bound"] - 0.1).all()
+
+
+def test_a_marked_types_bound_at_even_odds_is_its_fold_change(reference):
+    genes = get.markers(reference, n=2)["gene"]
+    even, usual = (get.types_marked_by(reference, genes, level=level) for level in (0.5, 0.9))
+    np.testing.assert_allclose(even["lower_bound"], even["log2_fold_change"], atol=1e-4)
+    assert (usual["lower_bound"] < usual["log2_fold_change"] - 0.01).all()
+
+
+def test_a_marker_net_holds_each_types_true_markers_among_the_given_genes(reference):
+    net = get.marker_net(reference, n=2, among=reference.var_names[::2])
+    assert set(net["target"]) <= set(reference.var_names[::2])
+    assert list(reference.var.loc[net["target"], "marker_of"]) == list(net["source"])
+
+
+def test_a_genes_interval_has_the_width_of_its_probability(bulk):
+    tables = (tl.differential_expression(bulk, **DESIGN, level=level, copy=True) for level in (0.5, 0.99))
+    narrow, wide = (get.differential_expression(one, by="gene").eval("upper - lower") for one in tables)
+    assert (wide / narrow).median() == pytest.approx(stats.t.ppf(0.995, 55) / stats.t.ppf(0.75, 55), rel=0.1)
+
+
+@pytest.mark.mudata
+def test_a_mudata_of_profiles_holds_each_types_own_with_its_effects(bulk, mudata):
+    together = get.purified_mudata(bulk, effects="differential_expression")
+    for name in ("B", "Monocyte", "T"):
+        np.testing.assert_array_equal(together[name].X, get.purified(bulk, name, effects="differential_expression").X)
+
+
+def test_profiles_may_be_grouped_in_a_hierarchy(reference):
+    fitted = pp.reference_from_profiles(np.exp(reference.varm["true_log_mean"]), hierarchy={"Lymphoid": ["B", "T"]})
+    assert set(get.posterior(fitted)["cell_type"]) == {"B", "Monocyte", "T", "Lymphoid"}
+
+
+def test_redundancy_is_judged_on_as_many_genes_as_asked():
+    """The first two samples share the ten most variable genes, and no others."""
+    random = np.random.default_rng(0)
+    logs = random.normal(6, 0.6, (4, 200))
+    logs[:, :10] = 2
+    logs[:2, :5] = logs[2:, 5:10] = 10
+    logs[3, :10] = np.tile([2, 10], 5)
+    samples = ad.AnnData(np.rint(np.exp(logs)))
+    assert pp.drop_redundant_samples(samples).n_obs == 4
+    assert pp.drop_redundant_samples(samples, n_genes=10).uns["redundant_samples"]["dropped"]["sample"].item() in "01"
+
+
+def test_distributions_are_fitted_only_to_genes_that_vary_enough():
+    counts = np.random.default_rng(0).poisson([1, 100], (200, 2)).astype(float)  # SDs of 1 and 10
+    cells = ad.AnnData(counts, obs={"cell_type": ["T"] * 200})
+    for min_sd, fitted in [(0.5, [True, True]), (3, [False, True])]:
+        tl.fit_distributions(cells, min_sd=min_sd)
+        assert cells.varm["distributions_normal_mean"]["T"].notna().tolist() == fitted
+
+
+def assert_follows_its_seed(result_of):
+    first, again, other = (result_of(seed) for seed in (1, 1, 2))
+    pd.testing.assert_series_equal(first, again)
+    assert not first.equals(other)
+
+
+def test_the_genes_of_a_convolution_follow_the_seed(bulk):
+    def fitted_genes(seed):
+        options = {"genes": 2, "families": ["fenton_wilkinson"], "rng": seed, "copy": True}
+        return tl.fit_convolution(bulk, bulk.obsm["true_fractions"], **options).var.iloc[:, -1].notna()
+
+    assert_follows_its_seed(fitted_genes)
+
+
+def test_the_cells_that_stand_for_a_large_cluster_follow_the_seed(reference):
+    cells = scsig.datasets.atlas(n_studies=1, donors_per_study=1, cells_per_donor=6000, depth=30, **WORLD)
+    assert_follows_its_seed(
+        lambda seed: tl.annotate(cells, reference, groupby="cell_type", rng=seed, copy=True).obs["scsig_confidence"]
+    )
