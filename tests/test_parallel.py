@@ -27,7 +27,13 @@ def test_the_cache_follows_what_a_kernel_imports_and_nothing_else(tmp_path):
     package.mkdir()
     for name, text in PACKAGE.items():
         (package / name).write_text(text)
-    script = "from package.model import advance; print(advance(10), 'cached' if advance.stats.cache_hits else 'new')"
+    script = """
+from numba.core.event import install_recorder
+from package.model import advance
+
+with install_recorder("numba:compile") as compiled:
+    print(advance(10), "new" if compiled.buffer else "cached")
+"""
     assert run(script, tmp_path) == "11 new"
     (package / "unrelated.py").write_text("EDITED = True")
     assert run(script, tmp_path) == "11 cached"

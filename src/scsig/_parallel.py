@@ -5,13 +5,17 @@ own thread pools this is safe under ``fork`` and concurrent calls, can be interr
 the same result on any number of threads.
 """
 
+import gc
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import overload
 from tqdm import tqdm
 
 from ._sources import fingerprint
@@ -20,8 +24,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Outcome = TypeVar("Outcome")
 
 # Every fast-math flag but those that assume away NaN and infinity: NaN means "not measured".
-_KERNEL_OPTIONS: dict[str, Any] = {
+_KERNEL_OPTIONS: Any = {
     "nogil": True,
+    "no_cfunc_wrapper": True,
     "error_model": "numpy",
     "fastmath": {"afn", "arcp", "contract", "nsz", "reassoc"},
 }
@@ -30,13 +35,40 @@ _SECONDS_BEFORE_PROGRESS_BAR = 2.0
 
 def kernel(function: Function) -> Function:
     """Compile ``function`` on first use and keep the machine code for later processes, until its sources change."""
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        if compiled.signatures:
+            return compiled(*arguments)
+        with _without_garbage_collection():
+            return compiled(*arguments)
+
+    compiled = _cached(function)
+    # Other kernels get a version that Python cannot call. The code to unpack Python's arguments is slow to compile.
+    overload(call, jit_options=_KERNEL_OPTIONS, strict=False)(lambda *_: function)
+    return cast("Function", call)
+
+
+def _cached(function: Function) -> Any:
     try:
         # numba watches only the function's own file, and would keep the old code of helpers in other files.
         # It names cache files after the function, so a fingerprint in the name makes it look for new ones.
         function.__qualname__ += f"_{fingerprint(Path(function.__code__.co_filename))}"
-        return cast("Function", numba.njit(cache=True, **_KERNEL_OPTIONS)(function))
+        return numba.njit(cache=True, **_KERNEL_OPTIONS)(function)
     except (OSError, RuntimeError):  # The source is not a file, or no cache folder is writable.
-        return cast("Function", numba.njit(**_KERNEL_OPTIONS)(function))
+        return numba.njit(**_KERNEL_OPTIONS)(function)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Pause Python's search for unused objects, which takes a sixth of the time while numba compiles."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def thread_count() -> int:
