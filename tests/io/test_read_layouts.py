@@ -129,7 +129,9 @@ def test_tcga_names_match_symbols():
         (["gene a b mean_ab", "CD2 300 21 160", "CD4 8 950 479"], "'a', 'b' beside 'mean_ab'"),
         (["gene a b a_TPM b_TPM", "CD2 300 21 1 2", "CD4 8 950 3 4"], "'a', 'b' beside 'a_TPM', 'b_TPM'"),
         (["gene a b counts", "CD2 300 21 321", "CD4 8 950 958"], "different kinds"),
-        (["gene exons biotype a b", "CD2 5 coding 300 21", "CD4 9 coding 8 950"], "interrupted by 'biotype'"),
+        (["gene parts biotype a b", "CD2 5 coding 300 21", "CD4 9 coding 8 950"], "interrupted by 'biotype'"),
+        (["gene n_exons a b", "CD2 5 300 21", "CD4 9 8 950"], "'n_exons' beside 'a', 'b'"),
+        (["gene a b txSpan", "CD2 300 21 14000", "CD4 8 950 31000"], "'a', 'b' beside 'txSpan'"),
     ],
 )
 def test_doubtful_columns_are_shown_and_settled_by_columns(write, rows, cause):
@@ -145,8 +147,58 @@ def test_numbers_under_an_unknown_name_must_behave_like_expression(tmp_path):
     table.assign(deep=random.poisson(1000 * level[:, 0]) + 1).to_csv(path := tmp_path / "counts.csv")
     assert scsig.io.read_counts(path).n_obs == 4
     table.assign(bases=random.integers(200, 9000, 5000)).to_csv(path)
-    with pytest.raises(ValueError, match=r"'bases' is high where.*`columns`"):
+    with pytest.raises(ValueError, match=r"'bases' may be annotation.*`columns`"):
         scsig.io.read_counts(path)
+
+
+def filtered_table(n_samples, n_genes=2000):
+    """Samples of one tissue, without silent genes."""
+    random = np.random.default_rng(0)
+    mean = random.lognormal(5, 1.8, (n_genes, 1)) * random.lognormal(0, 0.4, (n_genes, n_samples))
+    return pd.DataFrame(random.poisson(mean) + 1).rename(index="G{}".format, columns="s{}".format)
+
+
+ANNOTATION = {
+    "small numbers": lambda random, n: random.geometric(0.1, n),
+    "as large as counts": lambda random, n: random.lognormal(5.5, 0.7, n).round(),
+    "shares": lambda random, n: random.uniform(0.3, 0.7, n),
+    "flags": lambda random, n: random.integers(2, size=n),
+    "as skewed as counts": lambda random, n: random.lognormal(10, 1.5, n).round(),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "n_samples"), [*((kind, n) for kind in ANNOTATION for n in (3, 50)), ("small numbers", 1), ("shares", 1)]
+)
+def test_annotation_in_a_filtered_table_is_told_by_its_values(tmp_path, kind, n_samples):
+    table = filtered_table(n_samples)
+    table.insert(0 if n_samples < 50 else n_samples, "x7", ANNOTATION[kind](np.random.default_rng(1), len(table)))
+    table.to_csv(path := tmp_path / "counts.csv")
+    with pytest.raises(ValueError, match=r"csv: 'x7' may be annotation.*`columns`"):
+        scsig.io.read_counts(path)
+
+
+def test_samples_may_differ_in_every_way_that_real_ones_do(tmp_path):
+    random, table = np.random.default_rng(1), filtered_table(3)
+    failed = random.multinomial(40, table["s0"] / table["s0"].sum())
+    other_tissue = table["s0"] * random.lognormal(0, 2.5, len(table))
+    markers = random.lognormal(0, 1, table.shape) * (1 + 200 * np.eye(3)[np.arange(len(table)) % 3])
+    for own in [
+        table.assign(failed=failed, empty=0, deep=1000 * table["s1"], other=other_tissue),
+        table[["s0"]].assign(failed=failed),
+        np.log2(table.assign(other=other_tissue) + 1),
+        0 * table + markers * [1, 10, 100],
+        0 * table + random.poisson([5, 50, 500], table.shape),
+    ]:
+        own.to_csv(path := tmp_path / "counts.csv")
+        assert list(scsig.io.read_counts(path).obs_names) == list(own)
+
+
+def test_a_table_with_a_sample_in_each_row_is_read_only_on_request(write):
+    path = write("sample ACTB CD2 GAPDH", "a 900 3 700", "b 800 40 650")
+    with pytest.raises(ValueError, match=r"columns are genes \('ACTB', 'GAPDH'\).*`gene_column`"):
+        scsig.io.read_counts(path)
+    assert scsig.io.read_counts(path, gene_column="sample").T.to_df().loc["b", "CD2"] == 40
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from .._data.messages import listing
+from .._normalisation.annotation_columns import find_annotation
 from . import _vocabulary as words
 from ._vocabulary import ANNOTATION_COLUMN, GENE_COLUMN, ROW_NUMBERS, is_called, measure_of, mostly_numbers
 
 Samples = tuple[dict[int, str], dict[str, list[int]]]  # each sample's name by column, and each layer's columns
 _CHOOSE = "List the samples in `columns`."
-_LEAST_SILENT_GENES = 1000
+_IF_TRANSPOSED = "If the table is transposed, name its first column in `gene_column` and take `.T` of the result."
 
 
 def find_gene_column(names: list[str], rows: list[list[str]], chosen: str | None) -> int:
@@ -28,11 +29,9 @@ def find_gene_column(names: list[str], rows: list[list[str]], chosen: str | None
         return candidates[0]
     counted = len(rows) > 1 and any(filled[first] == tuple(map(str, range(n, n + len(rows)))) for n in (0, 1))
     if counted or not (is_called(names[first], ROW_NUMBERS) and all(map(str.isdigit, filled[first]))):
-        raise ValueError(
-            f"No column names the genes: the columns are {listing(names)}, and the first holds "
-            f"{listing(filled[first], 3)}. If these are identifiers, pass `gene_column={names[first]!r}`. If the "
-            "table is transposed, with a sample in each row, pass that and take `.T` of the result."
-        )
+        seen = f"the columns are {listing(names)}, and the first holds {listing(filled[first], 3)}"
+        way_out = f"If these are identifiers, pass `gene_column={names[first]!r}`. {_IF_TRANSPOSED}"
+        raise ValueError(f"No column names the genes: {seen}. {way_out}")
     return first
 
 
@@ -80,10 +79,9 @@ def _by_measure(measures: dict[str | None, dict[int, str]], names: dict[int, str
     return kept.pop(main), {str(measure): list(own) for measure, own in kept.items()}
 
 
-def require_expression(values: np.ndarray, samples: pd.Index) -> None:
-    """Refuse a supposed sample that is about as high in silent genes as in others, as lengths and ids are."""
-    silent = np.count_nonzero(values == 0, axis=0) >= len(values) / 2
-    if _LEAST_SILENT_GENES <= silent.sum() < len(silent):
-        for name, row in zip(samples, values, strict=True):
-            if not (row == 0).any() and 10 * np.median(row[silent]) > np.median(row[~silent]):
-                raise ValueError(f"Column {name!r} is high where no sample has counts, like annotation. {_CHOOSE}")
+def require_expression(values: np.ndarray, samples: pd.Index, *, may_be_transposed: bool) -> None:
+    """Refuse supposed samples that are named like genes, or whose values are unlike the others', as lengths are."""
+    if len(genes := samples[samples.str.fullmatch(words.WELL_KNOWN_GENE)]) > 1 and not may_be_transposed:
+        raise ValueError(f"The columns are genes ({listing(genes, 3)}), not samples. {_IF_TRANSPOSED}")
+    if len(genes) <= 1 and len(unlike := find_annotation(values)):
+        raise ValueError(f"{listing(samples[unlike])} may be annotation: the numbers are unlike a sample's. {_CHOOSE}")

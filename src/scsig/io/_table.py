@@ -52,7 +52,7 @@ def read_table(path: Path, options: Options) -> Table:
     values = as_numbers(cells, list(samples), lines, layout, options)
     obs = described.reindex(list(samples)).set_axis(list(samples.values()))
     if options.columns is None:
-        require_expression(values, obs.index)
+        require_expression(values, obs.index, may_be_transposed=options.gene_column is not None)
 
     summary, blank = np.array([SUMMARY_ROW.fullmatch(gene) is not None for gene in genes]), genes == ""
     for row in np.flatnonzero(summary):

@@ -36,6 +36,7 @@ _MEASURES = {  # The first that matches counts.
     "counts": r"((expected|est|raw|read).?)?counts?|num.?reads|unstranded",
     "forward": r"stranded.?first",
     "reverse": r"stranded.?second",
+    "annotation": r"[a-z]*(exons?|introns?|isoforms?|transcripts?|length|width|span|entrez|mappability)",
 }
 MAIN_MEASURES = ("counts", "tpm", "fpkm", "normalized")  # The first that a table has goes into X.
 ALIGNMENTS = (".bam", ".sam", ".cram")
@@ -46,6 +47,7 @@ SUMMARY_ROW = re.compile(
 )
 # A line that starts with one of these is no header, whatever follows.
 DATA_ROW = re.compile(r"ENS[A-Z]*\d{6,}(\.\d+)?|N_unmapped")
+WELL_KNOWN_GENE = r"ENS[A-Z]*\d{6,}.*|(?i:ACTB|GAPDH|B2M|EEF1A1|TPT1|RP[LS]\d+)"
 # Anything that somebody may have meant as a number, whatever the separators.
 NUMBER = re.compile(r"[-+−]?(\d[\d.,'’ \xa0\u202f]*|[.,]\d+)([eE][-+]?\d+)?%?|[-+]?(?i:inf|infinity)")
 
