@@ -114,3 +114,14 @@ def test_counts_that_cannot_be_told_from_logarithms_pass_with_the_override_that_
     cells.X.data[0] = -1
     with pytest.raises(ValueError, match="negative"):
         pp.pseudobulk(cells, "cell_type")
+
+
+def test_logarithms_in_both_the_bulk_and_the_signature_are_refused():
+    random = np.random.default_rng(0)
+    profiles = random.lognormal(2, 2, (8000, 1)) * random.lognormal(0, 1, (8000, 3))
+    signature = pd.DataFrame(profiles).rename(index=str)[:200]
+    mixed = random.dirichlet(np.ones(3), 4) @ profiles.T
+    with pytest.raises(ValueError, match="looks log-normalised"):
+        tl.deconvolve_linear(AnnData(np.log2(mixed + 1)), np.log2(signature + 1))
+    unit = 20 / mixed.max()
+    assert "nnls" in tl.deconvolve_linear(AnnData(mixed * unit), signature, method="nnls", copy=True).uns

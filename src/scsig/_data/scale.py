@@ -25,6 +25,8 @@ _MEDIAN_OF_SHALLOW_COUNTS = 2
 _ROWS_TO_GLANCE_AT = 200
 # Small values are logarithms below these `_relative_range`s. A signature's many values under 1 flatten less.
 _FLAT_BULK, _FLAT_SIGNATURE = 0.5, 0.7
+# Among the higher half of a transcriptome's genes, the top ones are dozens of times the median. Logarithms are not.
+_GENES_OF_A_TRANSCRIPTOME, _FLAT_TRANSCRIPTOME = 5000, 4
 # Rounding and batch correction leave linear values a little below zero. Centring puts as much below zero as above.
 _MOST_NEGATIVE_SHARE = 0.01
 
@@ -113,8 +115,7 @@ def require_linear(values: Floats, expected: Floats, source: Source, layer: str 
         where = "" if len(small) == len(values) else f" in {listing(source.adata.obs_names[small])}"
         reason = f"is no larger than {highest[small].max():.3g}{where}, so it looks log-normalised, like log2(TPM + 1)"
     if reason:
-        way_out = _way_out(source, layer, "counts, CPM or TPM")
-        raise ValueError(f"Linear expression is needed, but {_place(source, layer)} {reason}. {way_out}")
+        raise _not_linear(reason, source, layer)
 
 
 def require_linear_signature(profiles: Floats, samples: Floats) -> None:
@@ -126,6 +127,21 @@ def require_linear_signature(profiles: Floats, samples: Floats) -> None:
             "than the bulk, so it seems to hold logarithms. Undo them, as in `2**signature - 1` or "
             "`np.expm1(signature)`. If it is linear, multiply it by 100."
         )
+
+
+def require_linear_transcriptomes(samples: Floats, source: Source, layer: str | None) -> None:
+    """Refuse samples of thousands of genes that are small and flat, for when no linear profile can be compared."""
+    profile = np.nan_to_num(samples[:_ROWS_TO_GLANCE_AT]).mean(axis=0)
+    expressed, seen = profile[profile > 0], ValueRange.of(samples[:_ROWS_TO_GLANCE_AT])
+    if len(expressed) < _GENES_OF_A_TRANSCRIPTOME or not seen.could_be_logarithms() or seen.maximum <= 1:
+        return
+    if _dynamic_range(expressed[expressed >= np.median(expressed)]) < np.log(_FLAT_TRANSCRIPTOME):
+        raise _not_linear(str(seen.why_not_counts()), source, layer)
+
+
+def _not_linear(reason: str, source: Source, layer: str | None) -> ValueError:
+    way_out = _way_out(source, layer, "counts, CPM or TPM")
+    return ValueError(f"Linear expression is needed, but {_place(source, layer)} {reason}. {way_out}")
 
 
 def _is_barely_negative(sample: Floats) -> bool:
