@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 
 import scsig
-from scsig.cli.files import read_sample_sheet
 from scsig.cli.main import main
 
 ODD_NAMES = ["007", "=1+1", "<img src=x onerror=window.ran=1>", "Mφ 1"]
@@ -152,7 +151,7 @@ def test_a_failure_while_writing_leaves_nothing_and_results_are_never_overwritte
 )
 def test_sample_sheets_are_matched_by_name_as_text(tmp_path, text):
     (tmp_path / "sheet.txt").write_text(text)
-    sheet = read_sample_sheet(tmp_path / "sheet.txt", pd.Index(["007", "7"]))
+    sheet = scsig.io.read_sample_sheet(tmp_path / "sheet.txt", pd.Index(["007", "7"]))
     assert sheet.to_dict("list") == {"age": [30, 41.5], "donor": ["1", "01"]}
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 
 import numpy as np
 import pandas as pd
@@ -133,7 +134,7 @@ def _as_text(genes: pd.Index) -> pd.Index:
 
 def warn_of_dates(names: pd.Index, owner: str) -> None:
     """Report symbols that a spreadsheet turned into dates."""
-    if dates := [name for name in names.tolist() if not name.isalnum() and _DATE.fullmatch(name)]:
+    if dates := list(filter(_DATE.fullmatch, filterfalse(str.isalnum, names.tolist()))):
         warn(f"A spreadsheet seems to have turned gene symbols of {owner} into dates: {listing(dates, 30)}.")
 
 

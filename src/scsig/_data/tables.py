@@ -1,6 +1,5 @@
 """Bring the annotation of cells and genes into a form that can be compared and saved."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -11,9 +10,6 @@ from .._arrays import Ints
 from .genes import LEAST_OVERLAP
 from .messages import listing
 from .source import Source, as_labels
-
-# Where a formula could start: in a cell of its own, or in one that a spreadsheet splits off at another separator.
-_BEFORE_FORMULA = re.compile(r"(^|[,;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])")
 
 
 def obs_keys(source: Source) -> list[str]:
@@ -77,15 +73,3 @@ def require_overlap(names: list[str], genes: pd.Index, positions: Sequence[Ints]
 def join_categoricals(parts: list[pd.Categorical]) -> pd.Categorical:
     """Concatenate categoricals of text, of which some may be all missing."""
     return pd.api.types.union_categoricals([part.rename_categories(part.categories.astype(object)) for part in parts])
-
-
-def safe_for_spreadsheets(table: pd.DataFrame) -> pd.DataFrame:
-    """Return a table in which an apostrophe keeps each label from being run as a formula."""
-
-    def as_text(value: object) -> object:
-        return _BEFORE_FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
-
-    table = table.rename(index=as_text, columns=as_text)
-    for position in np.flatnonzero([not pd.api.types.is_numeric_dtype(kind) for kind in table.dtypes]):
-        table.isetitem(position, table.iloc[:, position].astype(object).map(as_text))
-    return table

@@ -8,13 +8,12 @@ from typing import Any
 from anndata import AnnData
 
 from .. import datasets, io, pp, tl
-from .._data.messages import listing
-from ..datasets._reference import NAMES
-from .files import read_h5ad, read_sample_sheet, require_free, write_table, written_whole
+from .files import read_h5ad, require_free, written_whole
 from .report import render_report
 from .results import collect_results
 
 RESULT_FILE, REPORT_FILE = "result.h5ad", "report.html"
+_TSV = {"sep": "\t", "index": False, "float_format": "%.6g", "lineterminator": "\n"}
 _READER_OPTIONS = ("gene_column", "columns", "header_line", "sheet", "sep", "decimal", "thousands", "encoding")
 
 
@@ -25,7 +24,7 @@ def deconvolve(options: Namespace, notes: Callable[[], list[str]]) -> Path:
     reference = _read_reference(options.reference)
     bulk = _read_bulk(options)
     if options.samples is not None:
-        for name, column in read_sample_sheet(options.samples, bulk.obs_names).items():
+        for name, column in io.read_sample_sheet(options.samples, bulk.obs_names).items():
             bulk.obs[str(name).replace("/", "_")] = column
     earlier = options.like and read_h5ad(options.like / RESULT_FILE if options.like.is_dir() else options.like)
     tl.blade(
@@ -45,7 +44,7 @@ def deconvolve(options: Namespace, notes: Callable[[], list[str]]) -> Path:
     with written_whole(options.out) as folder:
         folder.mkdir()
         for name, table in results.tables().items():
-            write_table(table, folder / f"{name}.tsv")
+            io.write_table(table, folder / f"{name}.tsv", **_TSV)
         bulk.write_h5ad(folder / RESULT_FILE)
         report = render_report(bulk, reference, results, comparison, notes(), is_added=earlier is not None)
         (folder / REPORT_FILE).write_text(report, encoding="utf-8")
@@ -59,7 +58,7 @@ def _comparison(options: Namespace) -> dict[str, Any]:
             raise ValueError("Say what to compare with `contrast`, as in `--contrast condition treated control`.")
         return {}
     if len(options.contrast) not in (1, 3):
-        raise ValueError(f"`contrast` takes COLUMN TESTED BASELINE or one column, not {listing(options.contrast)}.")
+        raise ValueError(f"`contrast` takes COLUMN TESTED BASELINE or one column, not {' '.join(options.contrast)!r}.")
     column = options.contrast[0]
     factors = [name if name.isidentifier() else f"`{name}`" for name in column.split(":")]
     contrast = column if len(options.contrast) == 1 else tuple(options.contrast)
@@ -71,11 +70,11 @@ def _comparison(options: Namespace) -> dict[str, Any]:
 
 
 def _read_reference(name_or_file: str) -> AnnData:
-    for name in NAMES:
-        if name == name_or_file:
-            return datasets.reference(name)
+    if name_or_file in (names := datasets.reference_names()):
+        return datasets.reference(name_or_file)
     if not (path := Path(name_or_file)).is_file():
-        raise FileNotFoundError(f"The reference {name_or_file!r} is neither a file nor one of {listing(NAMES)}.")
+        known = ", ".join(map(repr, names))
+        raise FileNotFoundError(f"The reference {name_or_file!r} is neither a file nor one of {known}.")
     reference = read_h5ad(path)
     reference.uns.setdefault("name", path.stem)
     return reference

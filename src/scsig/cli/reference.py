@@ -4,7 +4,6 @@ from argparse import Namespace
 from pathlib import Path
 
 from .. import get, pp, tl
-from .._data.scale import ASSUME_COUNTS
 from .files import read_h5ad, require_free, written_whole
 
 
@@ -15,7 +14,7 @@ def build_reference(options: Namespace) -> Path:
         raise ValueError(f"The name of `out` must end in .h5ad, unlike {options.out}.")
     cells = read_h5ad(options.cells, backed="r")
     if options.assume_counts:
-        cells.uns[ASSUME_COUNTS] = True
+        cells.uns["assume_counts"] = True
     keywords = {name: getattr(options, name) for name in ("sample_key", "study_key", "layer", "gene_symbols")}
     samples = pp.pseudobulk(cells, options.cell_type_key, **keywords)
     tl.fit_multilevel(samples, hierarchy=options.hierarchy)

@@ -1,7 +1,7 @@
 """The fitted references that come with scsig."""
 
 from importlib import resources
-from typing import Final, Literal
+from typing import Final
 
 import anndata as ad
 
@@ -12,7 +12,19 @@ from .._reference.reference import GENE_IDS, load_reference
 NAMES: Final = ("blood", "microenvironment")
 
 
-def reference(name: Literal["blood", "microenvironment"]) -> ad.AnnData:
+def reference_names() -> tuple[str, ...]:
+    """List the ready-made references that :func:`reference` loads.
+
+    Examples
+    --------
+    >>> import scsig
+    >>> scsig.datasets.reference_names()
+    ('blood', 'microenvironment')
+    """
+    return NAMES
+
+
+def reference(name: str) -> ad.AnnData:
     """Load a ready-made human reference, fitted to several studies. It needs no download.
 
     It serves :func:`scsig.tl.blade`, :func:`scsig.tl.annotate`, the marker lookups and the explorer, for data with

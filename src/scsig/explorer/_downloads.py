@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -10,8 +11,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .. import get
-from .._data.tables import safe_for_spreadsheets
+from .. import get, io
 from ._content import Content
 
 _LONGEST_NAME = 60
@@ -34,7 +34,8 @@ class Download(NamedTuple):
 
 def to_csv(table: pd.DataFrame) -> bytes:
     """Write a table whose labels stay text in a spreadsheet, with the mark that makes it read accents correctly."""
-    return safe_for_spreadsheets(table).to_csv(lineterminator="\r\n").encode("utf-8-sig")
+    io.write_table(table, text := StringIO(), lineterminator="\r\n")
+    return text.getvalue().encode("utf-8-sig")
 
 
 def _samples_of(content: Content, node: str | None) -> np.ndarray:

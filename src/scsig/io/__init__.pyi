@@ -6,3 +6,5 @@ from ._hbcc import read_hbcc as read_hbcc
 from ._references import read_cibersortx_classes as read_cibersortx_classes
 from ._references import read_cibersortx_reference as read_cibersortx_reference
 from ._references import read_signature as read_signature
+from ._sheets import read_sample_sheet as read_sample_sheet
+from ._sheets import write_table as write_table

@@ -62,7 +62,7 @@ def _comparisons(reference: Reference) -> Iterator[tuple[Floats, Standards]]:
 @cache
 def _standards(name: str) -> tuple[pd.Index, pd.Index, Standards]:
     """Return the symbols and the Ensembl ids of a ready-made reference's markers, and its types on them."""
-    source = Source(ready_made.reference(name))  # type: ignore[arg-type]
+    source = Source(ready_made.reference(name))
     ready = load_reference(source)
     ready = ready.of_genes(rna_content.standard_markers(ready.mean, np.sqrt(ready.own_variance)))
     measured = _measured(source, ready)
