@@ -25,9 +25,17 @@ class Donors:
     concentration: pd.Series  # Of the Dirichlet that mixes the types. The last type is the one that may expand.
     reference: AnnData
 
-    def cohort(self, seed, *, n_samples=80, fold=3.0, expansion=1.0, paired=False):
-        """A bulk, and its genes × types true log2 fold changes."""
-        random, case = np.random.default_rng(seed), np.arange(n_samples) % 2 == 1
+    def cohort(self, seed, *, n_samples=80, fold=3.0, expansion=1.0, n_pairs=0, interaction=False, in_first_arm=0.0):
+        """A bulk, and its genes × types true log2 fold changes.
+
+        Each changed gene takes one of the ``fold`` values. The first ``n_pairs`` cases share a donor with a control.
+        With ``interaction``, the cases of the second arm change by the fold beyond those of the first, whose own
+        change is ``in_first_arm`` times as large.
+        """
+        random, index = np.random.default_rng(seed), np.arange(n_samples)
+        case, second_arm = index % 2 == 1, index // 2 % 2 == 1
+        dose = case * (second_arm + in_first_arm) if interaction else case
+        donor = np.where(index < 2 * n_pairs, index - case, index)
         concentration = np.tile(self.concentration.to_numpy(float), (n_samples, 1))
         concentration[case, -1] *= expansion
         amounts, total = random.gamma(concentration), 0
@@ -35,14 +43,15 @@ class Donors:
         for name, amount in zip(truth, amounts.T, strict=True):
             own = self.profiles.loc[name]
             values = own.sample(n_samples, replace=True, random_state=random).to_numpy(float)
-            if paired:
-                values = values[::2].repeat(2, axis=0) * random.lognormal(0, 0.15, values.shape)
+            if n_pairs:
+                values = values[donor] * random.lognormal(0, 0.15, values.shape)
             expressed = own.columns[own.sum() > 5e-5 * own.sum().sum()]
             changed = random.choice(expressed, CHANGED_GENES, replace=False)
-            truth.loc[changed, name] = np.log2(fold) * random.choice([-1, 1], CHANGED_GENES)
-            total += amount[:, None] * values * 2 ** np.outer(case, truth[name])
+            sizes = np.resize(np.log2(fold), CHANGED_GENES)
+            truth.loc[changed, name] = sizes * random.choice([-1, 1], CHANGED_GENES)
+            total += amount[:, None] * values * 2 ** np.outer(dose, truth[name])
         counts = random.poisson(READS * total / total.sum(axis=1, keepdims=True)).astype(np.float32)
-        obs = pd.DataFrame({"group": np.where(case, "case", "control"), "pair": np.arange(n_samples) // 2})
+        obs = pd.DataFrame({"group": np.where(case, "case", "control"), "donor": donor, "arm": np.where(second_arm, "second", "first")})
         bulk = AnnData(counts, obs.rename(index=str), truth[[]])
         scsig.tl.blade(bulk, self.reference, purify="cohort")
         return bulk, truth

@@ -63,11 +63,11 @@ def read_design(
     vector, words = _contrast_vector(spec, table, differences), " × ".join(map(str, differences))
     if not vector.any():
         raise ValueError(f"The design {design!r} lacks the term {':'.join(name for name, *_ in asked)!r}. Add it.")
-    coding = np.prod([2 * difference.coding for difference in differences], axis=0) / 2
-    comparison = Comparison.of(matrix, vector, coding)
+    codings = np.column_stack([difference.coding for difference in differences])
+    comparison = Comparison.of(matrix, vector, codings)
     if comparison.is_confounded:
         raise ValueError(
-            f"The contrast ({words}) is confounded with {_confounders(spec, matrix, vector, coding)}: these samples "
+            f"The contrast ({words}) is confounded with {_confounders(spec, matrix, vector, codings)}: these samples "
             "cannot tell their effects apart. Drop that from the design, or add samples that separate them."
         )
     if donors is not None:
@@ -208,13 +208,13 @@ def _contrast_vector(spec: ModelSpec, table: pd.DataFrame, differences: Sequence
     return np.where(np.abs(vector) > 1e-14 * size, vector, 0) / np.prod([each.step for each in differences])
 
 
-def _confounders(spec: ModelSpec, matrix: Floats, vector: Floats, coding: Floats) -> str:
+def _confounders(spec: ModelSpec, matrix: Floats, vector: Floats, codings: Floats) -> str:
     """Name the terms without any one of which the contrast could be estimated, or else all the others."""
     others = {term: columns for term, columns in spec.term_indices.items() if term != "1"}
     others = {term: columns for term, columns in others.items() if np.delete(vector, columns).any()}
     guilty = [
         term
         for term, columns in others.items()
-        if not Comparison.of(np.delete(matrix, columns, axis=1), np.delete(vector, columns), coding).is_confounded
+        if not Comparison.of(np.delete(matrix, columns, axis=1), np.delete(vector, columns), codings).is_confounded
     ]
     return listing(guilty or others)

@@ -65,14 +65,17 @@ class BulkFit:
         """Return genes × rows: the log expression that the composition alone predicts."""
         return np.log(np.exp(self.profiles[block], dtype=np.float32) @ self.shares.T.astype(np.float32))
 
+    def beyond_composition(self, block: slice = slice(None)) -> Floats:
+        """Return genes × rows: the log expression that the composition leaves. Missing values take the gene's mean."""
+        values: Floats = self.logs[block] - self.composition(block)
+        return _filled(values)
+
     def residuals(self, block: slice = slice(None)) -> Floats:
         """Return genes × rows, without the nuisance, with outliers cut back and with 0 for missing values."""
         values: Floats = self.logs[block] - self.composition(block)
         values -= self.effect[block, None].astype(np.float32) * self.exposure
         missing = np.isnan(values)
-        if missing.any():
-            values = np.where(missing, np.nanmean(values, axis=1, keepdims=True), values)
-        values = self.comparison.adjusted(values)
+        values = self.comparison.adjusted(_filled(values))
         values[missing] = 0
         bound = priors.LARGEST_RESIDUAL * np.sqrt(np.mean(values**2, axis=1, keepdims=True))
         return values.clip(-bound, bound)
@@ -142,6 +145,11 @@ class BulkFit:
         self.effect -= gene_shares @ of_types + trend[:, 1:] @ of_trend
         self.whitening = Whitening.of(self.comparison, patterns.factors(imbalance, exposure), strength)
         return patterns
+
+
+def _filled(values: Floats) -> Floats:
+    missing = np.isnan(values)
+    return np.where(missing, np.nanmean(values, axis=1, keepdims=True), values) if missing.any() else values
 
 
 def _regress(columns: Floats, values: Floats, weights: Floats) -> Floats:

@@ -22,10 +22,12 @@ class Comparison:
     nuisance: Floats  # rows × columns, orthonormal. They span a constant.
     unit: float  # The contrast is this many times the exposure's coefficient.
     row_of_sample: Ints
+    codings: Floats  # rows × columns of the contrast, each coded like an exposure. An interaction has several.
 
     @classmethod
-    def of(cls, design: Floats, contrast: Floats, coding: Floats) -> "Comparison":
-        """Split a samples × columns ``design`` at the ``contrast`` of its coefficients, which ``coding`` follows."""
+    def of(cls, design: Floats, contrast: Floats, codings: Floats) -> "Comparison":
+        """Split a samples × columns ``design`` at the ``contrast`` of its coefficients, which ``codings`` follow."""
+        coding = np.prod(2 * codings, axis=1) / 2
         scale = design.std(axis=0)
         varies = scale > _TOLERANCE * np.abs(design).max(axis=0)
         columns, contrast = (
@@ -35,7 +37,7 @@ class Comparison:
         coefficients = np.linalg.lstsq(columns, coding, rcond=_TOLERANCE)[0]
         others = columns @ linalg.null_space(contrast[None]) if len(contrast) else columns
         exposure = columns @ coefficients + coding.mean()
-        return cls(exposure, _basis(others), float(contrast @ coefficients), np.arange(len(design)))
+        return cls(exposure, _basis(others), float(contrast @ coefficients), np.arange(len(design)), codings)
 
     @property
     def freedom(self) -> int:
@@ -86,7 +88,7 @@ class Comparison:
             return self
         within = replace(self, nuisance=_basis(np.hstack([self.nuisance, members.T])))
         means = members / members.sum(axis=1, keepdims=True)
-        between = Comparison(means @ self.exposure, _basis(means @ self.nuisance), self.unit, donors)
+        between = Comparison(means @ self.exposure, _basis(means @ self.nuisance), self.unit, donors, means @ self.codings)
         # For this choice alone, donors are taken to differ as much as one donor's samples do.
         is_better = between.information / (1 + len(members) / len(donors)) > within.information
         return between if is_better else within

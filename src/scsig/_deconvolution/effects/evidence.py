@@ -5,7 +5,8 @@ the fit, and ``tilt``, how that ratio goes with the exposure.
 
     1 + residual[row] = Σ_type gene_share[type, row] · (size[type] + tilt[type] · exposure[row]) + noise
 
-A type whose log fold change is β has ``tilt = size · 2 tanh((β - effect) / 2)``, where ``effect`` is the bulk's.
+A type whose log fold change is β has ``tilt = size · 2 tanh((β - effect) / 2)``, where ``effect`` is the bulk's. For an
+interaction, see `shapes`.
 The sizes have a normal prior from the reference, and are integrated out.
 """
 
@@ -16,6 +17,7 @@ import numpy as np
 from ..._arrays import Floats
 from . import priors
 from .bulk_fit import BulkFit
+from .shapes import Shapes, tilt
 
 _SURE = 1e4  # The precision of a constraint.
 
@@ -65,7 +67,7 @@ class _Tilts:
         )
 
 
-def weigh(fit: BulkFit, doubt: Floats, freedom: Floats, block: slice) -> Evidence:
+def weigh(fit: BulkFit, shapes: Shapes, doubt: Floats, freedom: Floats, block: slice) -> Evidence:
     """Weigh a ``block`` of genes. ``doubt`` is the variance that each bulk effect has beyond the fit's own."""
     gene_shares, effect = fit.gene_shares(block), fit.effect[block]
     columns = np.concatenate([gene_shares, gene_shares * fit.exposure, fit.residuals(block)[:, None]], axis=1)
@@ -77,10 +79,10 @@ def weigh(fit: BulkFit, doubt: Floats, freedom: Floats, block: slice) -> Evidenc
     precision = fit.genes.prior_precision(block) + _SURE * mean_shares[:, :, None] * mean_shares[:, None, :]
     gap = fit.genes.prior[block] - fit.profiles[block]
     prior_size = 1 + gap - np.sum(gap * mean_shares, axis=1, keepdims=True)
-    unchanged = _Tilts.of(products, precision, prior_size, _tilt(-effect))
+    unchanged = _Tilts.of(products, precision, prior_size, tilt(-effect))
     all_alike = _Tilts.of(products, precision, prior_size, np.zeros_like(effect))
 
-    one_fit, one_cost = _in_one_type(unchanged, effect)
+    one_fit, one_cost = _in_one_type(unchanged, *shapes.tilt_per_size(effect, block))
     spread = np.minimum(np.maximum(effect**2, effect_variance), 1)
     several_fit, several_cost, departure, covariance = _in_several_types(all_alike, mean_shares, spread)
     variance = effect_variance[:, None] + _fold_variance()
@@ -106,7 +108,7 @@ def _doubted(products: Floats, doubt: Floats) -> Floats:
     return products - weight[:, None, None] * along[:, :, None] * along[:, None, :]
 
 
-def _in_one_type(tilts: _Tilts, effect: Floats) -> tuple[Floats, Floats]:
+def _in_one_type(tilts: _Tilts, per_size: Floats, shape_variance: Floats) -> tuple[Floats, Floats]:
     """Return genes × types × folds: the fall in chi-square from no change, and the log factor in variance it costs."""
     information: Floats = np.maximum(_diagonal(tilts.information), 1e-9)
     best_tilt = tilts.score / information
@@ -114,11 +116,10 @@ def _in_one_type(tilts: _Tilts, effect: Floats) -> tuple[Floats, Floats]:
         part[:, :, None].astype(np.float32)
         for part in (best_tilt, information, tilts.size, tilts.size_variance, tilts.size_slope)
     )
-    own = _tilt(priors.FOLDS - effect[:, None])[:, None].astype(np.float32)
-    per_size = own - _tilt(-effect)[:, None, None].astype(np.float32)
-    gap = free - per_size * (size - slope * free)
     # A fold stands for those around it, and the type's share of the gene is never known exactly.
-    blur = (1 - own**2 / 4) ** 2 * _fold_variance().astype(np.float32) + (per_size * priors.SHARE_ERROR) ** 2
+    blur = np.gradient(per_size, priors.FOLDS, axis=1) ** 2 * _fold_variance() + (per_size * priors.SHARE_ERROR) ** 2
+    per_size, blur = (part[:, None].astype(np.float32) for part in (per_size, blur + shape_variance))
+    gap = free - per_size * (size - slope * free)
     variance = (1 + per_size * slope) ** 2 / information + per_size**2 * size_variance + blur * size.clip(min=0.3) ** 2
     return free**2 * information - gap**2 / variance, np.log(variance * information)
 
@@ -133,10 +134,6 @@ def _in_several_types(tilts: _Tilts, mean_shares: Floats, spread: Floats) -> tup
     departure = _times(covariance, tilts.score)
     fit = tilts.fit + np.sum(departure * tilts.score, axis=1)
     return fit, tilts.log_cost + np.linalg.slogdet(gained)[1], departure, covariance
-
-
-def _tilt(log_fold: Floats) -> Floats:
-    return 2 * np.tanh(log_fold / 2)
 
 
 def _fold_variance() -> Floats:

@@ -14,6 +14,7 @@ from .design import Comparison
 from .evidence import weigh
 from .noise import Patterns
 from .posterior import Frequencies, Posterior, posterior, q_values
+from .shapes import Shapes
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,8 @@ def needed_memory(n_samples: int, n_genes: int, n_components: int) -> int:
 
 
 def _types(fit: BulkFit, doubt: Floats, freedom: Floats, breadth: float, level: float) -> Posterior:
-    n_genes, size = len(doubt), fit.block_size
-    evidence = map_blocks(lambda block: weigh(fit, doubt, freedom, block), n_genes, size)
+    n_genes, size, shapes = len(doubt), fit.block_size, Shapes.of(fit)
+    evidence = map_blocks(lambda block: weigh(fit, shapes, doubt, freedom, block), n_genes, size)
     found = Frequencies.learn(evidence, independence=1 - breadth * priors.PROGRAMME_DISCOUNT)
     linear, variance = np.exp(fit.profiles), fit.effect_variance + doubt
     expresses = linear > priors.LEAST_RELATIVE_EXPRESSION * (linear @ fit.shares.mean(axis=0))[:, None]

@@ -46,6 +46,13 @@ FOLD_PRIOR_GENES = 20.0  # That distribution weighs as much as this many changed
 PROGRAMME_DISCOUNT = 0.5  # How much of what the genes teach is set aside where the groups differ broadly.
 EXTRA_UNCHANGED = 0.05  # Share of imagined unchanged genes that is added, so that doubt counts against a change.
 
+# The shape of an interaction. A lean is a main effect within the type, as a multiple of half the interaction.
+LEANS = np.array([-2.5, -1, 0, 1, 2.5])
+LEAN_PRIOR = np.array([0.1, 0.35, 0.1, 0.35, 0.1])
+LEAN_ERROR = 0.25  # Relative SD of the leans that each of those stands for.
+OTHER_MAIN_EFFECT = 0.1  # The chance that a gene's main effect has a cause apart from its interaction.
+CLEAR_INTERACTION = 3.0  # In SDs. Genes beyond it teach how common each shape is.
+
 GREATEST_ERROR = 1 / 3  # A gene in a type that is more likely to be false is doubtful.
 SURE = 0.8  # The probability from which a gene is labelled with a type.
 
