@@ -51,7 +51,9 @@ class Donors:
             truth.loc[changed, name] = sizes * random.choice([-1, 1], CHANGED_GENES)
             total += amount[:, None] * values * 2 ** np.outer(dose, truth[name])
         counts = random.poisson(READS * total / total.sum(axis=1, keepdims=True)).astype(np.float32)
-        obs = pd.DataFrame({"group": np.where(case, "case", "control"), "donor": donor, "arm": np.where(second_arm, "second", "first")})
+        obs = pd.DataFrame(
+            {"group": np.where(case, "case", "control"), "donor": donor, "arm": np.where(second_arm, "second", "first")}
+        )
         bulk = AnnData(counts, obs.rename(index=str), truth[[]])
         scsig.tl.blade(bulk, self.reference, purify="cohort")
         return bulk, truth

@@ -81,7 +81,7 @@ def differential_abundance(
     found, comparison, record = _begin(source, key, key_added, design, contrast, donor_key, level)
     fractions, covariance = found.composition(deconvolved.FRACTIONS)
     members = found.totals()
-    totals, exposure = fractions @ members.to_numpy().T, comparison.exposure[comparison.row_of_sample]
+    totals, exposure = fractions @ members.to_numpy().T, comparison.sample_exposure
     is_type = np.arange(len(members)) < len(found.cell_types)
     rare = testable.too_rare(totals, exposure)
     collinear = testable.splits_a_pair(members.to_numpy(), testable.indistinct(covariance, ~rare[is_type]))
@@ -156,7 +156,7 @@ def differential_expression(
     source = Source(bulk, modality)
     found, comparison, record = _begin(source, key, key_added, design, contrast, donor_key, level)
     shares, covariance = found.composition(deconvolved.RNA_SHARES)
-    exposure = comparison.exposure[comparison.row_of_sample]
+    exposure = comparison.sample_exposure
     components = Components.of(shares, found.unexplained())
     rare = testable.too_rare(shares, exposure) | ~components.own
     tied = testable.indistinct(covariance, ~rare) | testable.proportional(shares, ~rare)

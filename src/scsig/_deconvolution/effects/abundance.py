@@ -43,19 +43,25 @@ def abundance_effects(
     logs = np.log(totals / scale + priors.FRACTION_FLOOR)
     # Relative to the usual fraction, since a weight that followed the sample's own would favour high values.
     log_variance = comparison.averaged(variance / np.exp(2 * logs.mean(axis=0)) / scale**2)
-    logs, log_variance = comparison.averaged(logs), log_variance / np.bincount(comparison.row_of_sample)[:, None]
+    logs, log_variance = comparison.averaged(logs), log_variance * comparison.members.power(2).sum(axis=1)[:, None]
+    comparison = comparison.weighted_by(logs[:, is_type].T)
     fits = [_regress(*columns, comparison) for columns in zip(logs.T, log_variance.T, strict=True)]
     effect, errors = (np.array(part) for part in zip(*fits, strict=True))
     against_typical = np.eye(len(members)) - _typical(effect, np.sum(errors**2, axis=1), totals.mean(axis=0) * is_type)
     effect, sd = against_typical @ effect, np.linalg.norm(against_typical @ errors, axis=1).clip(min=1e-9)
-    # The standard error of a small group rests on that group's few residuals.
-    freedom = max(comparison.freedom / float(np.sum(comparison.row_information**2)) / len(logs), 1.0)
-    freedom = 1 / (1 / freedom + 1 / priors.NOISE_FREEDOM)
+    freedom = 1 / (_fewness(comparison) + 1 / priors.NOISE_FREEDOM)
     pvalue = 2 * stats.t.sf(np.abs(effect) / sd, freedom)
     margin = sd * stats.t.ppf((1 + level) / 2, freedom)
     qvalue = pvalue.copy()
     qvalue[~collinear] = stats.false_discovery_control(pvalue[~collinear])
     return AbundanceEffects(*np.where(collinear, np.nan, [effect, margin, pvalue, qvalue]))
+
+
+def _fewness(comparison: Comparison) -> float:
+    """Return one over the standard error's degrees of freedom. That of a small group rests on its few residuals."""
+    kinds = comparison.kinds_of_row
+    rows_per_freedom = kinds.sum(axis=1) / (kinds @ comparison.row_freedom)
+    return min(float(kinds @ comparison.row_information**2 @ rows_per_freedom), 1.0)
 
 
 def _regress(values: Floats, own_variance: Floats, comparison: Comparison) -> tuple[float, Floats]:
@@ -64,7 +70,9 @@ def _regress(values: Floats, own_variance: Floats, comparison: Comparison) -> tu
     A row's variance is its own plus one that all rows have, which is set so that the residuals are as large as
     expected (Paule and Mandel). The standard error rests on each row's residual (HC2), so it holds with wrong weights.
     """
-    design = np.column_stack([comparison.exposure, comparison.nuisance])
+    scale = comparison.row_scale
+    design = np.column_stack([comparison.exposure, comparison.nuisance]) * scale[:, None]
+    values, own_variance = values * scale, own_variance * scale**2
     shared_variance = np.var(values) + 1e-12
     for _ in range(_ROUNDS):
         weights = 1 / np.sqrt(shared_variance + own_variance)

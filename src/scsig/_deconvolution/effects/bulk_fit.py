@@ -77,7 +77,8 @@ class BulkFit:
         missing = np.isnan(values)
         values = self.comparison.adjusted(_filled(values))
         values[missing] = 0
-        bound = priors.LARGEST_RESIDUAL * np.sqrt(np.mean(values**2, axis=1, keepdims=True))
+        scale = self.comparison.row_scale.astype(np.float32)
+        bound = priors.LARGEST_RESIDUAL * np.sqrt(np.mean((values * scale) ** 2, axis=1, keepdims=True)) / scale
         return values.clip(-bound, bound)
 
     def step(self) -> None:
@@ -86,16 +87,29 @@ class BulkFit:
         squares, spent, unit_variance = (np.concatenate(part) for part in zip(*outcomes, strict=True))
         freedom = np.maximum(self.comparison.freedom + 1 - spent - np.isnan(self.logs).sum(axis=1), 0.5)
         self.residual_freedom = np.median(freedom)
-        self.variance, self.freedom = moderated(
-            (squares / freedom).clip(min=priors.LEAST_NOISE**2), freedom, self.expression
+
+        # Samples and donors' means each have a noise of their own, which counts as much as they do in the effect.
+        comparison, kinds = self.comparison, self.comparison.kinds_of_row
+        freedoms = np.outer(kinds @ comparison.row_freedom / comparison.freedom, freedom)
+        variances = (squares.T / freedoms).clip(min=priors.LEAST_NOISE**2)
+        parts, freedoms = np.stack(
+            [moderated(*own, self.expression) for own in zip(variances, freedoms, strict=True)], 1
         )
-        self.variance /= self.genes.measured
+        parts *= (kinds @ comparison.row_information)[:, None]
+        self.freedom = parts.sum(axis=0) ** 2 / np.sum(parts**2 / freedoms, axis=0)  # Satterthwaite's rule.
+        self.variance = parts.sum(axis=0) / self.genes.measured
         self.effect_variance = unit_variance * self.variance
+
+    def weigh_rows(self) -> None:
+        """Weigh donors' means against samples by their noise."""
+        self.comparison = self.comparison.weighted_by(self.beyond_composition())
+        self.whitening = Whitening.of(self.comparison)
 
     def _step(self, block: slice) -> tuple[Floats, Floats, Floats]:
         slopes, variance = self.gene_shares(block), self.variance[block]
         n_genes, n_types, n_rows = slopes.shape
-        columns = [slopes, np.broadcast_to(self.exposure, (n_genes, 1, n_rows)), self.residuals(block)[:, None]]
+        residuals = self.residuals(block)
+        columns = [slopes, np.broadcast_to(self.exposure, (n_genes, 1, n_rows)), residuals[:, None]]
         products = self.whitening.products(np.concatenate(columns, axis=1))
         information, score = products[:, :-1, :-1], products[:, :-1, -1]
 
@@ -112,7 +126,9 @@ class BulkFit:
         self.effect[block] += step[:, -1]
         explained = np.einsum("gs,gs->g", step, 2 * score - np.einsum("gst,gt->gs", information, step))
         spent = np.einsum("gst,gst->g", inverse, information)
-        return np.maximum(products[:, -1, -1] - explained, 0), spent, inverse[:, -1, -1]
+        by_kind = self.whitening.applied(residuals) ** 2 @ self.comparison.kinds_of_row.T + 1e-20
+        squares = np.maximum(products[:, -1, -1] - explained, 0)
+        return by_kind * (squares / by_kind.sum(axis=1))[:, None], spent, inverse[:, -1, -1]
 
     def learn_from_all_genes(self, strength: float) -> Patterns:
         """Take out of the effects what unchanged genes have in common, and whiten the noise with this ``strength``.
@@ -128,8 +144,9 @@ class BulkFit:
         residuals -= by_sample
 
         # Whitening has moved part of each gene's noise from its effect to its residuals. Start from the plain effect.
-        exposure = self.comparison.adjusted(self.exposure)
-        moved = residuals @ exposure / self.comparison.information
+        moved, scale = residuals @ self.comparison.row_weights, self.comparison.row_scale
+        exposure = self.comparison.adjusted(self.exposure) * scale
+        residuals *= scale
         residuals -= np.outer(moved, exposure)
         distance = np.abs(self.effect) * np.sqrt(weights)
         unchanged = distance <= 3 * max(np.median(distance) / stats.norm.ppf(0.75), 1)

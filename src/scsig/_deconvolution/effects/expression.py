@@ -36,6 +36,7 @@ def expression_effects(
     """Test ``genes``, given samples × types RNA ``shares``. Only the ``reported`` types count among the calls."""
     fit = BulkFit(genes, comparison.averaged(shares).clip(min=1e-6), comparison)
     fit.step()
+    fit.weigh_rows()
     fit.step()
     fit.learn_from_all_genes(strength=0)
     fit.step()
@@ -88,7 +89,7 @@ def _types(fit: BulkFit, doubt: Floats, freedom: Floats, breadth: float, level: 
 
 def _composition_doubt(fit: BulkFit) -> Floats:
     """Return the variance of each gene's effect that comes from allowing for composition wrongly."""
-    explained = fit.composition() @ fit.comparison.adjusted(fit.comparison.exposure) / fit.comparison.information
+    explained = fit.composition() @ fit.comparison.row_weights
     information = fit.whitening.products(fit.exposure[None, None]).item()
     from_profiles = np.maximum(fit.effect_variance - fit.variance / information, 0)
     lasting = len(fit.exposure) / priors.MOST_SAMPLES_FOR_PROFILES
@@ -98,8 +99,9 @@ def _composition_doubt(fit: BulkFit) -> Floats:
 def _freedom(fit: BulkFit) -> Floats:
     """Return the degrees of freedom of each gene's test. Few of them stand for heavy tails in the effects."""
     # Zero for equal groups, and about one over the size of a group that is far the smaller.
-    imbalance = np.sum(fit.comparison.row_information**2) - 1 / len(fit.exposure)
-    residuals = fit.residuals() ** 2
+    kinds, information = fit.comparison.kinds_of_row, fit.comparison.row_information
+    imbalance = np.sum(information**2) - np.sum((kinds @ information) ** 2 / kinds.sum(axis=1))
+    residuals = (fit.residuals() * fit.comparison.row_scale.astype(np.float32)) ** 2
     kurtosis = np.mean(residuals**2, axis=1) / (np.mean(residuals, axis=1) ** 2 + 1e-20) - 3
     heaviness = np.maximum(kurtosis, kurtosis.mean()).clip(min=0)
     tails = priors.IMBALANCE_COST * imbalance * heaviness + priors.SMALL_DESIGN_COST / fit.comparison.freedom**2

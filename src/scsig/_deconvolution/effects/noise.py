@@ -14,6 +14,7 @@ from .design import Comparison
 class Whitening:
     """Shrinks some directions in the space of samples, so that what is left of the noise is independent."""
 
+    row_scale: Floats  # rows: applied first
     directions: Floats  # rows × directions, orthonormal
     kept: Floats  # directions: the share of each one's variance that is kept. It is 0 for a nuisance.
 
@@ -24,13 +25,17 @@ class Whitening:
         if factors is not None and factors.size:
             axes, sizes, _ = np.linalg.svd(factors, full_matrices=False)
             directions, kept = np.hstack([directions, axes]), np.r_[kept, 1 - strength * sizes**2 / (1 + sizes**2)]
-        return cls(directions.astype(np.float32), kept.astype(np.float32))
+        return cls(*(part.astype(np.float32) for part in (comparison.row_scale, directions, kept)))
+
+    def applied(self, values: Floats) -> Floats:
+        """Whiten ``values``, whose last axis is the rows."""
+        flat = values.reshape(-1, values.shape[-1]) * self.row_scale
+        flat -= (flat @ self.directions * (1 - np.sqrt(self.kept))) @ self.directions.T
+        return flat.reshape(values.shape)
 
     def products(self, columns: Floats) -> Floats:
         """Return genes × columns × columns inner products of genes × columns × rows, after whitening."""
-        flat = columns.reshape(-1, columns.shape[-1])
-        flat = flat - (flat @ self.directions * (1 - np.sqrt(self.kept))) @ self.directions.T
-        white = flat.reshape(columns.shape)
+        white = self.applied(columns)
         return (white @ white.transpose(0, 2, 1)).astype(float)
 
 

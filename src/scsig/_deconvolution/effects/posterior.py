@@ -22,7 +22,10 @@ class Frequencies:
 
     @classmethod
     def learn(cls, evidence: list[Evidence], independence: float) -> "Frequencies":
-        """Find the frequencies by expectation-maximisation. All accounts share one distribution of folds.
+        """Find the frequencies by expectation-maximisation.
+
+        All types share one distribution of folds. Changes in several types have another, since their fold is the
+        bulk's, which is far smaller than that of a type that changes alone.
 
         Genes that change as one programme are one witness, however many they are. So which types changed, and by
         what folds, is taken from the genes only as far as their ``independence`` goes, from 0 to 1.
@@ -38,11 +41,12 @@ class Frequencies:
             weight = 1 / (np.float32(found.unchanged) * unchanged + changed @ found.changed.astype("f4").ravel())
             counts = (weight @ changed).reshape(found.changed.shape) * found.changed
             accounts = _shares(counts.sum(axis=1) + prior_accounts)
-            folds = _shares(counts.sum(axis=0) + priors.FOLD_PRIOR_GENES * prior_folds)
+            by_fold = np.array([*[counts[:-1].sum(axis=0)] * n_types, counts[-1]])
+            folds = _shares(by_fold + priors.FOLD_PRIOR_GENES * prior_folds)
             accounts = independence * accounts + (1 - independence) * _shares(prior_accounts)
             folds = independence * folds + (1 - independence) * prior_folds
             share = (counts.sum() + 1) / (n_genes * (1 + priors.EXTRA_UNCHANGED) + 2)
-            found = cls(1 - share, share * np.outer(accounts, folds))
+            found = cls(1 - share, share * accounts[:, None] * folds)
         return found
 
 
@@ -121,4 +125,4 @@ def _lower_quantile(folds: Floats, tail: float) -> Floats:
 
 
 def _shares(counts: Floats) -> Floats:
-    return counts / counts.sum()
+    return counts / counts.sum(axis=-1, keepdims=True)

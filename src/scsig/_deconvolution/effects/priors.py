@@ -15,6 +15,9 @@ LEAST_READS = 5
 LEAST_GENES = 50  # Noise, depth and the frequency of changes are learnt across genes.
 LEAST_MEASURED = 0.8  # Of the information about the contrast, where a gene has missing values.
 
+# Where only some donors are in both groups, the weaker of the comparisons within and between donors must add this.
+LEAST_ADDED_INFORMATION = 0.1
+
 # How much of a gene each type makes: log SDs around the reference's prediction.
 PROFILE_SD = 0.6
 UNKNOWN_PROFILE_SD = 1.5  # Where the reference has not measured the gene.

@@ -74,7 +74,7 @@ def tilt(log_fold: Floats, leans: Floats | tuple[float] = (0.0,)) -> Floats:
 
 def _main_effects(fit: BulkFit) -> list[tuple[Floats, Floats]]:
     """For each column of the contrast, return each gene's effect of the term without it, and that one's variance."""
-    signs = 2 * fit.comparison.codings
+    signs = 2 * fit.comparison.averaged(fit.comparison.codings)
     terms = np.array(list(itertools.product((False, True), repeat=signs.shape[1])))
     design = np.column_stack([signs[:, term].prod(axis=1) / 2 for term in terms]).astype(np.float32)
     values = fit.beyond_composition()
