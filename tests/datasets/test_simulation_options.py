@@ -74,3 +74,18 @@ def test_mixtures_of_cells_hold_as_many_cells_and_as_many_distinct_ones_as_asked
 def test_mixtures_of_cells_have_the_variance_of_their_dirichlet(cells, concentration):
     mixed = datasets.mix_cells(cells, n_samples=300, n_cells=2000, concentration=concentration)
     assert mixed.obsm["true_fractions"].var().mean() == pytest.approx(2 / 9 / (concentration + 1), rel=0.25)
+
+
+def test_simulations_have_the_sizes_that_are_asked_for(cells):
+    atlas = datasets.atlas(n_studies=2, n_genes=30, n_types=3, donors_per_study=4, cells_per_donor=20)
+    assert atlas.shape == (2 * 4 * 20, 30)
+    assert atlas.obs[["study", "cell_type"]].nunique().tolist() == [2, 3]
+    samples = datasets.catalogue(n_genes=100, depth=3e3, missing=0)
+    assert np.median(samples.X.sum(axis=1)) == pytest.approx(3e3, rel=0.5)
+    assert datasets.mix_sorted(samples, n_samples=7).n_obs == datasets.mix_cells(cells, n_samples=7).n_obs == 7
+
+
+def test_donors_of_one_name_in_two_studies_give_two_mixtures(cells):
+    cells = cells.copy()
+    cells.obs["laboratory"] = ["first", "second"] * 30
+    assert datasets.mix_cells(cells, sample_key="donor", study_key="laboratory").n_obs == 2

@@ -37,3 +37,8 @@ def test_a_long_table_may_have_its_own_column_names_number_format_and_encoding(t
         ["a", "naïve T", "x"],
         ["b", "B", "y"],
     ]
+
+
+def test_a_classes_file_gives_each_column_the_type_that_marks_it_with_one(tmp_path):
+    (tmp_path / "classes.txt").write_text("T\t2\t1\t1\t2\nB\t1\t2\t2\t2\nNK\t2\t2\t2\t1\n")
+    assert list(io.read_cibersortx_classes(tmp_path / "classes.txt")) == ["B", "T", "T", "NK"]

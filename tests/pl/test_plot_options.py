@@ -146,3 +146,22 @@ def test_components_come_from_the_genes_that_are_asked_for(reference):
     assert (places(pl.pca, genes=genes) ** 2).mean(axis=0).sum() == pytest.approx(logs.var(ddof=0).sum(), rel=1e-3)
     for plot in (pl.pca, pl.adjustment):
         assert (places(plot, n_genes=3) ** 2).sum() < (places(plot) ** 2).sum() / 2
+
+
+@pytest.mark.parametrize("kind", ["cells", "rna"])
+def test_estimates_of_the_asked_kind_are_drawn_against_the_measured(bulk, kind):
+    ax = pl.estimated_vs_measured(bulk, get.fractions(bulk, kind=kind), kind=kind, show=False)
+    measured, estimated = np.vstack([line.get_xydata() for line in ax.lines if len(line.get_xdata()) > 2]).T
+    np.testing.assert_allclose(estimated, measured)
+
+
+def test_an_adjustment_has_a_row_of_panels_for_each_colouring(reference):
+    assert np.size(pl.adjustment(reference, color=["lineage", "study", "cell_type"], show=False)) == 3 * 2
+
+
+def test_sampler_diagnostics_keep_to_the_axes_they_are_given(reference):
+    sampled, ax = reference.copy(), plt.subplot()
+    for part in ("r_hat", "ess", "divergent"):
+        sampled.varm[f"multilevel_{part}"] = sampled.varm["multilevel_sd"]
+    assert pl.sampler_diagnostics(sampled, ax=ax) is ax
+    assert ax.has_data()

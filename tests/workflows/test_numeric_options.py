@@ -8,6 +8,7 @@ from scipy import stats
 
 import scsig
 from scsig import get, pp, tl
+from scsig._papers import variational
 
 WORLD = {"n_genes": 150, "n_types": 3}
 DESIGN = {"design": "~ group", "contrast": ("group", "case", "control")}
@@ -46,6 +47,7 @@ def test_a_marker_net_holds_each_types_true_markers_among_the_given_genes(refere
     net = get.marker_net(reference, n=2, among=reference.var_names[::2])
     assert set(net["target"]) <= set(reference.var_names[::2])
     assert list(reference.var.loc[net["target"], "marker_of"]) == list(net["source"])
+    assert len(net) == 2 * 3
 
 
 def test_a_genes_interval_has_the_width_of_its_probability(bulk):
@@ -105,3 +107,90 @@ def test_the_cells_that_stand_for_a_large_cluster_follow_the_seed(reference):
     assert_follows_its_seed(
         lambda seed: tl.annotate(cells, reference, groupby="cell_type", rng=seed, copy=True).obs["scsig_confidence"]
     )
+
+
+def test_a_rankings_bound_at_even_odds_is_its_fold_change(reference):
+    markers = get.markers(tl.rank_markers(reference, level=0.5, copy=True), n=5)
+    np.testing.assert_allclose(markers["lower_bound"], markers["second_fold_change"], atol=1e-4)
+
+
+def test_a_marker_dict_lists_each_types_true_markers(reference):
+    for cell_type, genes in get.marker_dict(reference, n=3).items():
+        assert list(reference.var.loc[genes, "marker_of"]) == [cell_type] * 3
+
+
+def test_a_types_interval_has_the_width_of_its_probability(bulk):
+    tables = (tl.differential_abundance(bulk, **DESIGN, level=level, copy=True) for level in (0.5, 0.99))
+    narrow, wide = (get.differential_abundance(one).eval("upper - lower") for one in tables)
+    np.testing.assert_allclose(wide / narrow, stats.t.ppf(0.995, 58) / stats.t.ppf(0.75, 58), rtol=0.1)
+
+
+def test_effects_can_be_read_for_one_type(bulk):
+    assert set(get.differential_expression(bulk, "B")["cell_type"]) == {"B"}
+
+
+def test_a_known_fraction_counts_as_much_as_its_error_allows(bulk, reference):
+    known = (get.fractions(bulk)[["T"]] * 0.7).head(1)
+    misses = []
+    for known_sd in (0.001, 10):
+        fitted = tl.blade(bulk, reference, known=known, known_sd=known_sd, purify=False, copy=True)
+        misses.append(get.fractions(fitted)["T"].iloc[0] / known["T"].item())
+    assert misses == pytest.approx([1, 1 / 0.7], rel=0.03)
+    assert "blade_T" not in fitted.layers
+
+
+def test_random_starts_of_the_variational_fit_follow_their_number_and_seed(monkeypatch):
+    bulk, *moments = scsig.datasets.blade_simulation(n_samples=3, n_genes=40, n_types=3)
+    reference, climb, starts = pp.reference_from_moments(*moments), variational._climb, []
+    monkeypatch.setattr(variational, "_climb", lambda *given: starts.append(given[1].std()) or climb(*given))
+
+    def starting_points(seed, restarts=2):
+        starts.clear()
+        settings = {"concentration": 1, "alpha0": 1, "kappa0": 1, "noise_scale": 1}
+        tl.blade(bulk, reference, method="variational", settings=settings, restarts=restarts, rng=seed, purify=False)
+        return pd.Series(sorted(starts))
+
+    assert_follows_its_seed(starting_points)
+    assert len(starting_points(1, restarts=5)) == len(starting_points(1)) + 3
+
+
+def test_moments_keep_each_genes_own_spread():
+    log_sd = pd.DataFrame({"B": [0.2, 1.0], "T": [0.5, 0.1]}, ["first", "second"])
+    posterior = get.posterior(pp.reference_from_moments(log_sd * 0 + 3, log_sd))
+    overdispersion = posterior.pivot(index="gene", columns="cell_type", values="overdispersion")
+    np.testing.assert_allclose(np.log1p(overdispersion), log_sd**2, rtol=0.01)
+
+
+def test_a_signature_per_cell_gives_fractions_of_cells():
+    signature = pd.DataFrame({"large": [900.0, 300, 0], "small": [0.0, 100, 200]}, ["a", "b", "c"])
+    bulk = ad.AnnData(signature.sum(axis=1).to_frame("as many of each").T)
+    tl.deconvolve_linear(bulk, signature, method="nnls", per_cell=True)
+    fractions = get.fractions(bulk, key="nnls")
+    assert fractions.attrs["kind"] == "cells"
+    np.testing.assert_allclose(fractions, 0.5, rtol=1e-5)
+
+
+def test_a_signature_follows_its_method_and_threshold(reference):
+    best = tl.signature(reference, n_genes=6, method="markers").index
+    assert set(best) == set(get.markers(reference, n=2)["gene"]) != set(tl.signature(reference, n_genes=6).index)
+    with pytest.warns(UserWarning, match="genes qualify"):
+        strict, lenient = (len(tl.signature(reference, n_genes=150, q_value=q)) for q in (0.01, 0.5))
+    assert strict < lenient
+
+
+def test_only_the_named_families_of_a_convolution_are_fitted(bulk):
+    fitted = tl.fit_convolution(bulk, bulk.obsm["true_fractions"], genes=1, families=["fenton_wilkinson"], copy=True)
+    assert [name for name in fitted.varm if name.startswith("convolution") and name.endswith("mean")] == [
+        "convolution_fenton_wilkinson_mean"
+    ]
+
+
+def test_expression_may_be_tested_in_another_layer_than_was_deconvolved(bulk):
+    bulk, gene = bulk.copy(), bulk.to_df().loc[:, bulk.var["changed_in"].isna()].min().idxmax()
+    bulk.layers["other"] = bulk.X * np.where(np.outer(bulk.obs["group"] == "case", bulk.var_names == gene), 2, 1)
+    tl.differential_expression(bulk, **DESIGN, layer="other", key_added="other")
+    before, after = (
+        get.differential_expression(bulk, by="gene", key=key).set_index("gene").loc[gene, "log2_fold_change"]
+        for key in ("differential_expression", "other")
+    )
+    assert after - before == pytest.approx(1, abs=0.1)

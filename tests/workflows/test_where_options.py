@@ -17,8 +17,8 @@ import scsig
 WORLD = {"n_genes": 120, "n_types": 3}
 DESIGN = {"design": "~ group", "contrast": ("group", "case", "control")}
 WHERE = {"layer", "key", "key_added", "cell_type_key", "study_key", "reference_key", "markers_key", "modality"}
-# These take no single data set, or need Stan. Their own tests pass these options.
-TESTED_ELSEWHERE = {"pp.concat_studies", "pl.sampler_diagnostics"}
+# This takes several data sets. Its own tests pass these options.
+TESTED_ELSEWHERE = {"pp.concat_studies"}
 
 
 class Analysis:
@@ -37,6 +37,8 @@ class Analysis:
             self.call(f"tl.{name}")
         self.call("tl.differential_abundance")
         self.call("tl.differential_expression")
+        for part in ("r_hat", "ess", "divergent"):  # As a fit by NUTS leaves them.
+            samples.varm[f"{'my_' * moved}multilevel_{part}"] = self.signature
 
     def move(self, adata):
         if self.moved:
@@ -96,7 +98,7 @@ CALLS = (
     | on("reference", "get.contrast", given(first="T", second="B"))
     | on("reference", "get.match_types get.types_marked_by", given(genes=[f"gene_{n:03}" for n in range(1, 100)]))
     | on("reference", "pl.adjustment pl.fit_diagnostics pl.marker_heatmap pl.marker_dotplot pl.overdispersion")
-    | on("reference", "pl.pca pl.variability")
+    | on("reference", "pl.pca pl.variability pl.sampler_diagnostics")
     | on("reference", "pl.violin", lambda analysis, folder: {"gene": analysis.gene})
     | on(
         "reference",
