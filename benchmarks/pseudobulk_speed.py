@@ -1,4 +1,7 @@
-"""Time and memory of pseudobulk beside its peers, and on two million cells on disk."""
+"""Time and memory of pseudobulk beside its peers, and on two million cells on disk.
+
+Run it beside the newest scanpy, which is the fastest peer and needs a newer Python than scsig does.
+"""
 
 import tempfile
 import tracemalloc
@@ -8,7 +11,7 @@ import _inputs
 import anndata as ad
 import numpy as np
 import pandas as pd
-from _common import seconds, table, write_page
+from _common import real, seconds, table, write_page
 
 import scsig
 
@@ -19,12 +22,16 @@ def ours(cells):
     return scsig.pp.pseudobulk(cells, "cell_type", sample_key="donor", study_key="study")
 
 
-def beside_peers(n_cells, n_donors, storage, with_decoupler):
+def simulated(n_cells, n_donors, storage):
+    cells = _inputs.cells(n_cells, n_donors, genes_per_cell=1500)
+    cells.X = cells.X.toarray() if storage == "dense" else cells.X.asformat(storage.lower())
+    return cells
+
+
+def beside_peers(cells, storage, with_decoupler):
     import decoupler as dc
     import scanpy as sc
 
-    cells = _inputs.cells(n_cells, n_donors, genes_per_cell=1500)
-    cells.X = cells.X.toarray() if storage == "dense" else cells.X.asformat(storage.lower())
     sums = ours(cells).to_df()
     sums.index = sums.index.str.split("|").str[1:].str.join("_")
     own = seconds(lambda: ours(cells), repeats=5)
@@ -32,16 +39,18 @@ def beside_peers(n_cells, n_donors, storage, with_decoupler):
     ours(cells)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    row = {"cells": n_cells, "rows": len(sums), "storage": storage, "scsig (s)": own}
-    peers = {"scanpy": lambda: sc.get.aggregate(cells, ["donor", "cell_type"], "sum").to_df("sum")}
+    row = {"cells": cells.n_obs, "rows": len(sums), "storage": storage, "scsig (s)": own}
+    peers = {"scanpy": lambda: sc.get.aggregate(cells, ["donor", "cell_type"], "sum")}
     if with_decoupler:
-        peers["decoupler"] = lambda: dc.pp.pseudobulk(cells, "donor", "cell_type").to_df()
+        peers["decoupler"] = lambda: dc.pp.pseudobulk(cells, "donor", "cell_type")
     for name, peer in peers.items():
-        results = []
-        theirs = seconds(lambda: results.append(peer()), repeats=2)  # noqa: B023
-        np.testing.assert_array_equal(results[0].loc[sums.index, sums.columns], sums)
+        results, repeats = [], 5 if name == "scanpy" else 2
+        theirs = seconds(lambda: results.append(peer()), repeats=repeats)  # noqa: B023
+        np.testing.assert_array_equal(
+            results[0].to_df("sum" if name == "scanpy" else None).loc[sums.index, sums.columns], sums
+        )
         row[f"{name} / scsig"] = round(theirs / own, 1)
-    return row | {"output (MB)": round(8 * sums.size / 1e6), "peak (MB)": round(peak / 1e6)}
+    return row | {"output (MB)": round(12 * sums.size / 1e6), "peak (MB)": round(peak / 1e6)}
 
 
 def write_atlas(path):
@@ -70,7 +79,7 @@ def from_disk(path, total):
     read = ad.experimental.read_lazy if path.suffix == ".zarr" else lambda path: ad.read_h5ad(path, backed="r")
     samples, elapsed, memory = _inputs.watch(lambda: ours(read(path)))
     np.testing.assert_equal(np.nansum(samples.X), total)
-    output = samples.X.nbytes / 1e9
+    output = (samples.X.nbytes + samples.layers["effective_cells"].nbytes) / 1e9
     return {"seconds": elapsed, "output (GB)": output, "memory beyond the output (GB)": memory - output}
 
 
@@ -87,7 +96,9 @@ if __name__ == "__main__":
     from importlib.metadata import version
 
     cases = [(4000, 5, "CSR", True), (4000, 5, "dense", True), (20_000, 10, "CSR", True), (20_000, 10, "CSC", False)]
-    in_memory = pd.DataFrame([beside_peers(*case) for case in [*cases, (200_000, 50, "CSR", False)]])
+    cases.append((200_000, 50, "CSR", False))
+    rows = [beside_peers(simulated(*case[:3]), *case[2:]) for case in cases]
+    in_memory = pd.DataFrame([*rows, beside_peers(real("cells/hao"), "CSR, real", with_decoupler=True)])
     on_disk = {}
     for name, suffix in {"backed h5ad": "h5ad", "lazily read zarr": "zarr"}.items():
         with tempfile.TemporaryDirectory() as folder:
@@ -96,7 +107,9 @@ if __name__ == "__main__":
     write_page(
         "Speed of pseudobulk",
         "## In memory",
-        f"Simulated counts of {_inputs.N_GENES:,} genes, 1,500 found per cell, summed by donor and cell type. The "
+        f"Simulated counts of {_inputs.N_GENES:,} genes, 1,500 found per cell, summed by donor and cell type, "
+        "and in the last row blood cells of Hao et al. scsig also finds over how many cells each sum is spread, which "
+        "the peers do not. The "
         "ratios are the peer's time over that of `pp.pseudobulk` with all its checks; the sums are verified to be "
         f"equal. The peers are `scanpy.get.aggregate` ({version('scanpy')}) and `decoupler.pp.pseudobulk` "
         f"({version('decoupler')}), which is left out of the slowest cases. The peak is all that scsig allocates.",

@@ -38,7 +38,7 @@ def kernel(function: Function) -> Function:
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        if compiled.signatures:
+        if compiled.overloads:
             return compiled(*arguments)
         with _without_garbage_collection():
             return compiled(*arguments)

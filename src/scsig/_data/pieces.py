@@ -45,9 +45,14 @@ def spans(sizes: tuple[int, ...]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(np.cumsum([0, *sizes]))]
 
 
+def is_one_piece(matrix: Any) -> bool:
+    """Tell a matrix that is in memory, and laid out as the kernels read it."""
+    return sparse.issparse(matrix) or (isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous)
+
+
 def pieces_of(matrix: Any) -> Iterator[Piece]:
     """Yield a matrix whole if it is ready for the kernels, and otherwise in pieces."""
-    if sparse.issparse(matrix) or (isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous):
+    if is_one_piece(matrix):
         yield Piece(_EVERY, _EVERY, matrix)
         return
     with progress(matrix.shape[0] * matrix.shape[1], "Reading the matrix") as bar:

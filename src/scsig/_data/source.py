@@ -185,8 +185,8 @@ def as_labels(column: pd.Series) -> pd.Categorical:
     labels = pd.Categorical(column)
     if labels.categories.inferred_type.startswith("mixed"):
         labels = pd.Categorical(column.astype(str).where(column.notna()))
-    blank = labels.categories[labels.categories.astype(str).str.strip() == ""]
-    return labels.remove_categories(blank) if len(blank) else labels
+    blank = [name for name in labels.categories.tolist() if isinstance(name, str) and not name.strip()]
+    return labels.remove_categories(blank) if blank else labels
 
 
 def to_dense(matrix: Any) -> np.ndarray:

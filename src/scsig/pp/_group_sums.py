@@ -1,18 +1,52 @@
 """Sum the rows of a matrix by group, piece by piece."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from .._arrays import Ints
+from .._arrays import Floats, Ints
 from .._data.pieces import Piece, pieces_of
 from .._data.scale import ValueRange
-from .._parallel import map_blocks
-from ._sum_kernels import Totals, add_dense_rows, add_sparse_columns, add_sparse_rows
+from .._parallel import blocks, map_blocks
+from ._sum_kernels import Totals, add_dense_rows, add_sparse_columns, add_sparse_rows, split_totals
 
 _VALUES_PER_TASK = 1_000_000
+_TOTALS_PER_BLOCK = 30_000  # These fit in the processor's cache.
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Groups × genes tables, and the range of the values that went into them."""
+
+    counts: Floats
+    effective_cells: Floats  # (Σ y)² / Σ y²: over how many cells the counts are spread
+    seen: ValueRange
+
+    @classmethod
+    def of_totals(cls, totals: Totals, seen: ValueRange) -> "Sums":
+        """Take apart what `sum_groups` returns."""
+        sums = cls(np.empty(totals.shape), np.empty(totals.shape, np.float32), seen)
+        split_totals(totals, sums.counts, sums.effective_cells, 0, 0)
+        return sums
+
+
+def sum_in_memory(matrix: Any, group: Ints, n_groups: int) -> Sums:
+    """Sum a matrix that is at hand whole. A few groups or genes are finished at a time, while they are in the cache."""
+    adder, shape = _Adder(matrix, group, n_groups), (n_groups, matrix.shape[1])
+    counts, cells = np.empty(shape), np.empty(shape, np.float32)
+    n_across = shape[0] if adder.by_gene else shape[1]
+
+    def add_task(task: slice, seen: Floats) -> None:
+        for block in blocks(task.stop - task.start, max(1, _TOTALS_PER_BLOCK // n_across)):
+            first, n = task.start + block.start, block.stop - block.start
+            totals = np.zeros((n_across, n) if adder.by_gene else (n, n_across), complex)
+            adder.add(slice(first, first + n), first, totals, seen)
+            split_totals(totals, counts, cells, *((0, first) if adder.by_gene else (first, 0)))
+
+    return Sums(counts, cells, adder.in_threads(add_task))
 
 
 def sum_groups(pieces: Iterable[Piece], group: Ints, shape: tuple[int, int]) -> tuple[Totals, ValueRange]:
@@ -20,7 +54,7 @@ def sum_groups(pieces: Iterable[Piece], group: Ints, shape: tuple[int, int]) -> 
     sums, ranges = np.zeros(shape, complex), []
     for piece in pieces:
         target = np.ascontiguousarray(sums[:, piece.genes])
-        ranges.append(_add(_for_kernels(piece.values), group[piece.cells], target))
+        ranges.append(_Adder(piece.values, group[piece.cells], len(target)).add_all(target))
         if not np.may_share_memory(target, sums):
             sums[:, piece.genes] = target
     return sums, widest(ranges)
@@ -54,22 +88,43 @@ def _for_kernels(values: Any) -> Any:
     return values if compiles else values.astype(float)
 
 
-def _add(values: Any, group: Ints, sums: Totals) -> ValueRange:
-    """Add ``values`` to ``sums``. Each sum belongs to one thread, which adds its cells in order."""
-    arrays = (values.data, values.indices, values.indptr) if sparse.issparse(values) else (values,)
-    add: Any
-    if sparse.issparse(values) and values.format == "csc":
-        add, order, starts = add_sparse_columns, np.arange(values.shape[1]), np.arange(values.shape[1] + 1)
-    else:
-        add = add_sparse_rows if sparse.issparse(values) else add_dense_rows
-        # numpy sorts 16-bit integers in linear time.
-        order = np.argsort(group.astype(np.int16) if len(sums) < 2**15 else group, kind="stable")
-        starts = np.append(np.flatnonzero(np.diff(group[order], prepend=-2)), len(order))
+class _Adder:
+    """Adds a matrix to totals part by part. A part is a group, or a gene if the matrix is stored by gene.
 
-    def work(part: slice) -> ValueRange:
-        seen = np.zeros(3)
-        add(*arrays, order[starts[part.start] : starts[part.stop]], group, sums, seen)
-        return ValueRange(seen[0], seen[1], not seen[2])
+    Each total belongs to one thread, which adds its cells in order. So the number of threads changes nothing.
+    """
 
-    n_parts = len(starts) - 1
-    return widest(map_blocks(work, n_parts, 1 + n_parts * _VALUES_PER_TASK // (values.size + 1)))
+    def __init__(self, values: Any, group: Ints, n_groups: int) -> None:
+        values = _for_kernels(values)
+        self._arrays = (values.data, values.indices, values.indptr) if sparse.issparse(values) else (values,)
+        self._group, self._n_values = group, values.size
+        self.by_gene = sparse.issparse(values) and values.format == "csc"
+        self._kernel: Any
+        if self.by_gene:
+            self._kernel, self._order = add_sparse_columns, np.arange(values.shape[1])
+            self._starts = np.arange(values.shape[1] + 1)
+        else:
+            self._kernel = add_sparse_rows if sparse.issparse(values) else add_dense_rows
+            # numpy sorts 16-bit integers in linear time.
+            self._order = np.argsort(group.astype(np.int16) if n_groups < 2**15 else group, kind="stable")
+            # Cells without a group come first, and go with the first part: their values are checked too.
+            self._starts = np.append(0, np.searchsorted(group[self._order], np.arange(max(n_groups, 1)), "right"))
+
+    def add(self, parts: slice, first: int, totals: Totals, seen: Floats) -> None:
+        """Add some parts to a block of ``totals`` that starts at the part ``first``."""
+        chosen = self._order[self._starts[parts.start] : self._starts[parts.stop]]
+        self._kernel(*self._arrays, chosen, self._group, first, totals, seen)
+
+    def add_all(self, totals: Totals) -> ValueRange:
+        """Add the whole matrix to all the ``totals``."""
+        return self.in_threads(lambda parts, seen: self.add(parts, 0, totals, seen))
+
+    def in_threads(self, add_task: Callable[[slice, Floats], None]) -> ValueRange:
+        """Share the parts out between threads, and return the range of the values that they saw."""
+
+        def work(parts: slice) -> ValueRange:
+            add_task(parts, seen := np.zeros(3))
+            return ValueRange(seen[0], seen[1], not seen[2])
+
+        n_parts = len(self._starts) - 1
+        return widest(map_blocks(work, n_parts, 1 + n_parts * _VALUES_PER_TASK // (self._n_values + 1)))

@@ -12,15 +12,14 @@ from .._data import keys, storage
 from .._data.groups import Groups, about_study, find_groups
 from .._data.limits import require_memory
 from .._data.messages import listing, unknown_name, warn
-from .._data.pieces import Piece, is_dask, is_subset_on_disk, pieces_of, pieces_of_backed_view
+from .._data.pieces import Piece, is_dask, is_one_piece, is_subset_on_disk, pieces_of, pieces_of_backed_view
 from .._data.scale import ASSUME_COUNTS, ValueRange, require_counts
 from .._data.source import Data, Source, to_dense
 from .._data.tables import obs_keys, unique_names
 from .._normalisation.absent_genes import find_unmeasured
 from ._cluster_sums import cluster_is_active, sum_groups_on_cluster
-from ._group_sums import row_maxima, sum_groups
+from ._group_sums import Sums, row_maxima, sum_groups, sum_in_memory
 from ._harmonize_genes import harmonize_genes
-from ._sum_kernels import Totals, effective_cells
 
 
 def pseudobulk(
@@ -97,12 +96,10 @@ def pseudobulk(
     record = {role: key for role, key in roles.items() if key is not None}
     groups = find_groups({key: source.column(key) for key in record.values()})
 
-    totals, seen = _sum_counts(source, matrix, groups)
-    require_counts(seen, source, layer)
-    spread = _spread_over_cells(source, layer, totals, groups)
-    sums = np.ascontiguousarray(totals.real)
-    del totals
-    if study_key is not None and not seen.whole_numbers:
+    summed = _sum_counts(source, matrix, groups)
+    require_counts(summed.seen, source, layer)
+    sums, spread = summed.counts, _spread_over_cells(source, layer, summed, groups)
+    if study_key is not None and not summed.seen.whole_numbers:
         _require_counts_in_each_study(source, layer, _pieces(source, matrix), groups, sums, study_key)
     if infer_unmeasured and study_key is not None:
         in_doubt = np.ones(len(groups), dtype=bool)
@@ -121,29 +118,29 @@ def pseudobulk(
     return result if gene_symbols is None else harmonize_genes(result, gene_symbols)
 
 
-def _sum_counts(source: Source, matrix: Any, groups: Groups) -> tuple[Totals, ValueRange]:
+def _sum_counts(source: Source, matrix: Any, groups: Groups) -> Sums:
     shape = len(groups), source.adata.n_vars
     require_memory(
         28 * shape[0] * shape[1],
         f"A pseudobulk of {shape[0]:,} rows × {shape[1]:,} genes",
         f"Check that {listing(groups.labels.columns)} name groups of cells, or work on a subset.",
     )
+    if is_one_piece(matrix):
+        return sum_in_memory(matrix, groups.of_cell, len(groups))
     if is_dask(matrix) and cluster_is_active():
-        return sum_groups_on_cluster(matrix, groups.of_cell)
-    return sum_groups(_pieces(source, matrix), groups.of_cell, shape)
+        return Sums.of_totals(*sum_groups_on_cluster(matrix, groups.of_cell))
+    return Sums.of_totals(*sum_groups(_pieces(source, matrix), groups.of_cell, shape))
 
 
-def _spread_over_cells(source: Source, layer: str | None, totals: Totals, groups: Groups) -> dict[str, Floats]:
+def _spread_over_cells(source: Source, layer: str | None, summed: Sums, groups: Groups) -> dict[str, Floats]:
     """Return the layer that tells over how many cells each sum is spread, unless the rows are sums that do not say."""
-    if _is_summed(source):
-        if keys.EFFECTIVE_CELLS not in source.adata.layers:
-            return {}
-        cells = np.fmax(to_dense(source.matrix(keys.EFFECTIVE_CELLS)), 1)
-        squares = np.square(source.dense(layer), dtype=float) / cells
-        totals = totals.real + 1j * sum_groups(pieces_of(squares), groups.of_cell, totals.shape)[0].real
-    cells = np.empty(totals.shape, np.float32)
-    effective_cells(totals, cells)
-    return {keys.EFFECTIVE_CELLS: cells}
+    if not _is_summed(source):
+        return {keys.EFFECTIVE_CELLS: summed.effective_cells}
+    if keys.EFFECTIVE_CELLS not in source.adata.layers:
+        return {}
+    squares = np.square(source.dense(layer), dtype=float) / np.fmax(to_dense(source.matrix(keys.EFFECTIVE_CELLS)), 1)
+    totals = summed.counts + 1j * sum_in_memory(squares, groups.of_cell, len(groups)).counts
+    return {keys.EFFECTIVE_CELLS: Sums.of_totals(totals, summed.seen).effective_cells}
 
 
 def _is_summed(source: Source) -> bool:
@@ -209,7 +206,7 @@ def _blank_implausible(
 
 
 def _describe_rows(source: Source, groups: Groups) -> pd.DataFrame:
-    columns = dict(groups.labels.items())
+    columns = {key: column.array for key, column in groups.labels.items()}
     outdated = {keys.N_CELLS, keys.MEASURED_AS, *filter(keys.is_depth, obs_keys(source))}
     for key in obs_keys(source):
         if key not in columns and key not in outdated and groups.share_one_value(column := source.column(key)):
@@ -217,5 +214,5 @@ def _describe_rows(source: Source, groups: Groups) -> pd.DataFrame:
             columns[key] = kept.remove_unused_categories() if isinstance(kept, pd.Categorical) else kept
     cells = source.column(keys.N_CELLS).to_numpy(dtype=float, na_value=1) if _is_summed(source) else None
     columns[keys.N_CELLS] = groups.sum(cells).astype(np.int64)
-    names = ("|".join(map(str, row)) for row in groups.labels.itertuples(index=False))
-    return pd.DataFrame(columns).set_axis(unique_names(names))
+    rows = zip(*(column.tolist() for _, column in groups.labels.items()), strict=True)
+    return pd.DataFrame(columns, unique_names("|".join(map(str, row)) for row in rows))
