@@ -1,4 +1,4 @@
-"""Thresholds, probabilities and seeds do what their documentation says."""
+"""Thresholds, probabilities and seeds do what their documentation says, on cases whose answer is known."""
 
 import anndata as ad
 import numpy as np
@@ -194,3 +194,12 @@ def test_expression_may_be_tested_in_another_layer_than_was_deconvolved(bulk):
         for key in ("differential_expression", "other")
     )
     assert after - before == pytest.approx(1, abs=0.1)
+
+
+def test_renamed_genes_keep_each_samples_counts():
+    counts = ad.AnnData(pd.DataFrame([[1.0, 2, 4], [10, 20, 40]], ["first", "second"], ["x", "y", "z"]))
+    renamed = pp.harmonize_genes(counts, {"x": "CD3E", "y": "CD19", "z": "CD4"}).to_df()
+    assert renamed.to_dict("index") == {
+        "first": {"CD3E": 1, "CD19": 2, "CD4": 4},
+        "second": {"CD3E": 10, "CD19": 20, "CD4": 40},
+    }
