@@ -21,8 +21,7 @@ Totals = NDArray[np.complex128]
 _VALUES_PER_CACHE_LINE = 16
 
 
-@intrinsic
-def _prefetch(_context: Any, array: Any, position: Any) -> tuple[Any, Any]:
+def _prefetch_instruction(_context: Any, array: Any, position: Any) -> tuple[Any, Any]:
     """Ask the processor to start loading ``array[position]``. This is only a hint, so any position is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -34,6 +33,9 @@ def _prefetch(_context: Any, array: Any, position: Any) -> tuple[Any, Any]:
         return context.get_dummy_value()
 
     return types.void(array, position), generate
+
+
+_prefetch: Any = intrinsic(_prefetch_instruction)
 
 
 @kernel
