@@ -50,7 +50,7 @@ def sample(samples, genes):
             types, n_studies = np.unique(design.unit_type[units], return_counts=True)
             in_one_study = (n_studies == 1) & (np.diff(design.type_start)[types] > 1)
             unseen = np.diag(prior.typical_own_variance * in_one_study)
-            covariances.append((gene, types, np.cov(fit.stan_variable("level").T) + unseen))
+            covariances.append((gene, types, np.cov(fit.stan_variable("reported_alpha").T) + unseen))
             yield gene, units, fit
         spent.append(sum(os.times()[:4]) - start)
 

@@ -93,18 +93,22 @@ def test_several_studies_match_brute_force(studies):
     assert fit.study_log_bayes_factor.item() == pytest.approx(log_bayes_factor, abs=0.7)
 
 
+@pytest.mark.parametrize("burst_size", [1, 20])
 @pytest.mark.parametrize("position", range(3, 8), ids=lambda position: Hyperparameters._fields[position])
-def test_gradient_matches_finite_differences(position):
+def test_gradient_matches_finite_differences(position, burst_size):
     random = np.random.default_rng(0)
     study = np.arange(12) // 3
     counts = random.poisson(np.exp(random.normal(3, 2, 60) + random.normal(0, 0.7, (4, 60))[study])).astype(float)
     design = group_samples(0 * study, study, np.ones(12))
-    nudge = 0.05 * np.eye(9)[position]
+    nudge, burst = 0.05 * np.eye(9)[position], np.full(counts.shape, float(burst_size))
     above, below = (
-        infer(design.arrange(counts), design, Hyperparameters(*(DEEP + step))).beliefs.log_marginal.sum()
+        infer(
+            design.arrange(counts), design, Hyperparameters(*(DEEP + step)), design.arrange(burst)
+        ).beliefs.log_marginal.sum()
         for step in (nudge, -nudge)
     )
-    assert gradient_terms(counts, design, DEEP)[..., position].sum() == pytest.approx((above - below) / 0.1, 0.05, 0.3)
+    gradient = gradient_terms(counts, design, DEEP, burst)[..., position].sum()
+    assert gradient == pytest.approx((above - below) / 0.1, 0.05, 0.3)
 
 
 def test_mixture_quantiles_invert_the_distribution_function():
@@ -143,5 +147,6 @@ def test_the_solve_over_types_and_studies_matches_a_dense_one(n_types, n_studies
 def test_a_burst_of_any_size_is_the_evidence_of_one_count():
     design = group_samples(np.zeros(1, int), np.zeros(1, int), np.ones(1))
     burst = fit_block(np.full((1, 1), 30.0), design, NARROW, np.full((1, 1), 30.0))
-    single = fit_block(np.ones((1, 1)), design._replace(size_factor=np.full(1, 1 / 30)), NARROW)
+    wider = NARROW._replace(abundance_scale=float(np.hypot(NARROW.abundance_scale, np.log(30))))
+    single = fit_block(np.ones((1, 1)), design._replace(size_factor=np.full(1, 1 / 30)), wider)
     np.testing.assert_allclose([burst.mean, burst.sd], [single.mean, single.sd])

@@ -159,6 +159,15 @@ def test_shuffled_labels_give_at_most_two_sure_markers(real, name, keys):
         assert not load_reference(Source(reference)).lacks_profile.any()
 
 
+@pytest.mark.parametrize(("label", "n_red_cells"), [("CD4 T cells", 13), ("CD14+ Monocytes", 8)])
+def test_a_few_foreign_cells_in_one_type_are_no_markers_against_types_too_small_to_have_any(real, label, n_red_cells):
+    cells = real("cells/kang_interferon")
+    labels = np.random.default_rng(0).permutation(cells.obs["cell_type"].to_numpy())
+    labels[np.flatnonzero(cells[:, "HBB"].to_df()["HBB"] > 50)[:n_red_cells]] = label
+    cells.obs["cell_type"] = labels
+    assert not {"HBB", "HBA1", "HBA2"} & set(sure_markers(fitted(summed(cells, sample_key="donor")))["gene"])
+
+
 def test_cells_scaled_to_a_million_are_no_surer_than_their_counts(cells, alone):
     scaled = cells.copy()
     scaled.X = sparse.csr_matrix(sparse.diags(1e6 / np.ravel(cells.X.sum(axis=1))) @ cells.X)

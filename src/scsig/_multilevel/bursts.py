@@ -7,6 +7,7 @@ of a gene's count between a sample's cells over its mean. A sum of y counts is t
 import numpy as np
 
 from .._arrays import Floats, Ints
+from .design import Design
 
 _STEPS_PER_DOUBLING = 8  # Burst sizes are rounded, so that equal counts can share one fit.
 _LEAST_SIGHTINGS = 20
@@ -19,7 +20,7 @@ _DOUBTED_EVENTS = 1.0
 def burst_sizes(
     counts: Floats, effective_cells: Floats, n_cells: Floats, cell_type: Ints, study: Ints
 ) -> tuple[Floats, Floats]:
-    """Return the burst size of samples × genes ``counts``, and how many counts stand for one molecule in each sample.
+    """Return the burst size of samples × genes ``counts``, in molecules, and each sample's counts per molecule.
 
     ``effective_cells`` is (Σ y)² / Σ y² over a sample's cells, and 0 or NaN where that is unknown.
     """
@@ -41,6 +42,17 @@ def burst_sizes(
     return burst, per_molecule
 
 
+def abundance_scales(burst: Floats, design: Design, common_scale: float) -> Floats:
+    """Return the genes × types scale of the prior of α, from the bursts of genes × sorted samples.
+
+    A type whose few cells show no burst of b molecules may lack the gene, or may have b times what is usual for a gene
+    that is seen so rarely. The prior is wider by log b to allow both. Otherwise it would call the type surely low, and
+    make the gene a marker of whichever type happened to get the bursts.
+    """
+    starts = design.unit_start[design.type_start]
+    return np.hypot(common_scale, np.add.reduceat(np.log(burst), starts[:-1], axis=1) / np.diff(starts))
+
+
 def _of_one_study(total: Floats, squares: Floats, n_cells: Floats) -> tuple[Floats, float]:
     """Return the burst sizes of types × genes, from their cells' sums and sums of squares, and a molecule's count."""
     tiny = np.finfo(float).tiny
@@ -60,4 +72,4 @@ def _of_one_study(total: Floats, squares: Floats, n_cells: Floats) -> tuple[Floa
     # One cell shows no spread: its count lies between one burst and none at all.
     burst = np.where(n_cells > 1, burst, np.maximum(of_gene, np.sqrt(total * per_molecule)))
     steps = np.rint(np.log2(np.maximum(burst / per_molecule, 1)) * _STEPS_PER_DOUBLING)
-    return per_molecule * np.exp2(steps / _STEPS_PER_DOUBLING), per_molecule
+    return np.exp2(steps / _STEPS_PER_DOUBLING), per_molecule

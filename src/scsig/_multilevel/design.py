@@ -52,6 +52,12 @@ class Design(NamedTuple):
         """Sum a value per row of the count matrix into one per type."""
         return np.add.reduceat(per_sample[self.samples], self.unit_start[self.type_start[:-1]])
 
+    def totals_by_unit(self, counts: Floats, exposure: Floats) -> tuple[Floats, Floats]:
+        """Sum genes × sorted samples into genes × units: the counts, and the ``exposure`` of those not NaN."""
+        parts = np.nan_to_num(counts), ~np.isnan(counts) * exposure
+        total, depth = (np.add.reduceat(part, self.unit_start[:-1], axis=1) for part in parts)
+        return total, depth
+
     def sum_by_type(self, per_unit: np.ndarray) -> np.ndarray:
         """Sum an array of genes × units into genes × types."""
         return np.add.reduceat(per_unit, self.type_start[:-1], axis=1)

@@ -16,8 +16,7 @@ from .._arrays import Bools, Floats
 from .._parallel import kernel
 from .design import Design
 from .inference import MultistudyInference, average, infer, infer_each_unit
-from .likelihood import tabulate
-from .priors import Hyperparameters, times_skew_normal
+from .priors import Hyperparameters, times_skew_normal, with_abundance_scale
 
 _NAMES = Hyperparameters._fields
 _OVERDISPERSION, _ABUNDANCE, _STUDY_SD, _CORRELATION = slice(0, 3), slice(3, 6), slice(6, 8), 8
@@ -41,7 +40,7 @@ def gradient_terms(counts: Floats, design: Design, prior: Hyperparameters, burst
     There is a term for each type and, with several studies, one for their shared effects.
     """
     inference = infer(design.arrange(counts), design, prior, None if burst is None else design.arrange(burst))
-    table = inference.table
+    table, scales = inference.table, inference.abundance_scale
     terms = np.zeros((len(table.centre), design.n_types, len(_NAMES)))
 
     sd, excess = prior.overdispersion_sd, inference.expect(table.excess)
@@ -54,12 +53,12 @@ def gradient_terms(counts: Floats, design: Design, prior: Hyperparameters, burst
     terms[..., _OVERDISPERSION] = design.sum_by_type(np.stack(by_unit, axis=-1) * (table.n_samples > 1)[..., None])
     if not isinstance(inference, MultistudyInference):
         abundance = table.centre[..., None] + table.offset
-        _add_abundance_terms(inference.node_weight.astype(float), abundance, np.zeros_like(abundance), prior, terms)
+        _add_abundance_terms(inference.node_weight.astype(float), abundance, 0 * abundance, prior, scales, terms)
         return terms
 
     beliefs = inference.beliefs
     data_variance = 1 / np.fmax(beliefs.data_precision, _TINY)
-    _add_abundance_terms(beliefs.weight, beliefs.data_shift * data_variance, data_variance, prior, terms)
+    _add_abundance_terms(beliefs.weight, beliefs.data_shift * data_variance, data_variance, prior, scales, terms)
     # Likewise one study cannot tell its effect from abundance.
     weight = beliefs.weight * (design.sum_by_type((table.n_samples > 0).astype(int)) > 1)[..., None]
     shape, rate, study_sd = prior.study_sd_shape, prior.study_sd_rate, np.fmax(beliefs.study_sd, _TINY)
@@ -80,15 +79,19 @@ def gradient_terms(counts: Floats, design: Design, prior: Hyperparameters, burst
 
 
 @kernel
-def _add_abundance_terms(weight: Floats, mean: Floats, variance: Floats, prior: Hyperparameters, terms: Floats) -> None:
+def _add_abundance_terms(
+    weight: Floats, mean: Floats, variance: Floats, prior: Hyperparameters, scales: Floats, terms: Floats
+) -> None:
     for gene in range(weight.shape[0]):
         for cell_type in range(weight.shape[1]):
+            own_prior = with_abundance_scale(prior, scales[gene, cell_type])
+            by_common = (1.0, prior.abundance_scale / own_prior.abundance_scale, 1.0)  # the chain rule
             for point in range(weight.shape[2]):
                 here = (gene, cell_type, point)
                 if weight[here] > 1e-5:
-                    gradient = times_skew_normal(mean[here], variance[here], prior)[3]
+                    gradient = times_skew_normal(mean[here], variance[here], own_prior)[3]
                     for k in range(3):
-                        terms[gene, cell_type, 3 + k] += weight[here] * gradient[k]
+                        terms[gene, cell_type, 3 + k] += weight[here] * gradient[k] * by_common[k]
 
 
 def estimable(design: Design) -> Bools:
@@ -132,9 +135,9 @@ def estimate_type_dispersion(counts: Floats, design: Design, prior: Hyperparamet
     """Return ``design`` with each type's κ, by Newton steps. A type without replicates stays on the trend."""
     if design.n_types == 1 or np.diff(design.unit_start).max() == 1:
         return design
-    counts, burst = design.arrange(counts), None if burst is None else design.arrange(burst)
+    counts, burst = design.arrange(counts), design.arrange(np.ones_like(counts) if burst is None else burst)
     for _ in range(_MOST_STEPS):
-        units = infer_each_unit(table := tabulate(counts, design, prior, burst), prior)
+        table = (units := infer_each_unit(counts, design, prior, burst)).table
         excess, replicated = units.expect(table.excess), table.n_samples > 1
         # The counts know as much about κ as they narrow the prior of φ.
         known = 1 - (units.expect(table.squared_excess) - excess**2) / prior.overdispersion_sd**2
@@ -167,9 +170,7 @@ def _secant_update(curvature: Floats, step: Floats, change: Floats) -> Floats:
 
 def _first_guess(counts: Floats, design: Design) -> Floats:
     """Return the defaults on the free scale, with the prior of α on the moments of the pooled counts."""
-    starts = design.unit_start[design.type_start[:-1]]
-    depth = np.add.reduceat(~np.isnan(counts) * design.size_factor, starts, axis=1)
-    total = np.add.reduceat(np.nan_to_num(counts), starts, axis=1)
+    total, depth = map(design.sum_by_type, design.totals_by_unit(counts, design.size_factor))
     abundance = np.log((total[depth > 0] + 0.3) / depth[depth > 0])
     default, spread = Hyperparameters(), max(abundance.std(), 1.0)
     return np.array(

@@ -30,8 +30,8 @@ _LEAST_TASKS = 16
 class Counts:
     """What the model is fitted to. Both arrays are samples × genes."""
 
-    values: Floats  # NaN where unmeasured
-    burst: Floats | None = None  # how many counts come at once, see `bursts`; by default 1
+    values: Floats  # molecules, NaN where unmeasured
+    burst: Floats | None = None  # how many of them come at once, see `bursts`; by default 1
 
     def __len__(self) -> int:
         return self.values.shape[1]

@@ -8,9 +8,10 @@ import numpy as np
 from .._arrays import Bools, Floats
 from .._parallel import kernel
 from .bipartite import Graph, graph_of
+from .bursts import abundance_scales
 from .design import Design
 from .likelihood import N_NODES, Likelihood, tabulate
-from .priors import Hyperparameters, log_skew_normal
+from .priors import Hyperparameters, log_skew_normal, with_abundance_scale
 from .propagation import Beliefs, combine_sites, empty_beliefs, update_sites, weigh_points
 from .shared_effects import Shared, empty_shared, share_study_effects
 from .sites import N_POINTS, Sites, empty_sites, pass_through, start_sites
@@ -30,6 +31,7 @@ class Inference:
     """The raw outcome for one study, where η is α. `posterior` summarises it, `empirical_bayes` differentiates it."""
 
     table: Likelihood
+    abundance_scale: Floats  # genes × types, of the prior of α
     node_weight: Floats  # genes × units × nodes: the posterior of η
 
     def expect(self, at_nodes: Floats) -> Floats:
@@ -60,36 +62,37 @@ def average(weight: Floats, values: Floats) -> Floats:
 
 def infer(counts: Floats, design: Design, prior: Hyperparameters, burst: Floats | None = None) -> Inference:
     """Infer the posterior of genes × sorted samples."""
-    table = tabulate(counts, design, prior, burst)
-    if design.n_studies == 1:
-        return infer_each_unit(table, prior)
     burst = np.ones_like(counts) if burst is None else burst
+    if design.n_studies == 1:
+        return infer_each_unit(counts, design, prior, burst)
+    table, scale = tabulate(counts, design, prior, burst), abundance_scales(burst, design, prior.abundance_scale)
     stray = stray_variance(counts / burst, design.size_factor / burst, design)
     sites, beliefs = empty_sites(table.n_samples > 0, stray, design, prior), empty_beliefs(len(counts), design)
     shared, node_weight = empty_shared(len(counts), design, prior), np.zeros_like(table.offset)
     converged = np.zeros(len(counts), dtype=bool)
-    _propagate(table, design, graph_of(design), prior, sites, beliefs, shared, node_weight, converged)
-    return MultistudyInference(table, node_weight, sites, beliefs, shared, converged)
+    _propagate(table, design, graph_of(design), prior, scale, sites, beliefs, shared, node_weight, converged)
+    return MultistudyInference(table, scale, node_weight, sites, beliefs, shared, converged)
 
 
-def infer_each_unit(table: Likelihood, prior: Hyperparameters) -> Inference:
+def infer_each_unit(counts: Floats, design: Design, prior: Hyperparameters, burst: Floats) -> Inference:
     """Infer each unit's η as if its study were the only one."""
+    table, scale = tabulate(counts, design, prior, burst), abundance_scales(burst, design, prior.abundance_scale)
     node_weight = np.zeros_like(table.offset)
-    _weigh_by_prior(table, prior, node_weight)
-    return Inference(table, node_weight)
+    _weigh_by_prior(table, prior, scale.take(design.unit_type, axis=1), node_weight)
+    return Inference(table, scale, node_weight)
 
 
 @kernel
-def _weigh_by_prior(table: Likelihood, prior: Hyperparameters, node_weight: Floats) -> None:
+def _weigh_by_prior(table: Likelihood, prior: Hyperparameters, scale: Floats, node_weight: Floats) -> None:
     log_weight = np.empty(N_NODES)
     for gene in range(node_weight.shape[0]):
         for unit in range(node_weight.shape[1]):
             if table.n_samples[gene, unit] == 0:
                 continue
-            peak, mass = -math.inf, np.float32(0)
+            own_prior, peak, mass = with_abundance_scale(prior, scale[gene, unit]), -math.inf, np.float32(0)
             for j in range(N_NODES):
                 abundance = table.centre[gene, unit] + table.offset[gene, unit, j]
-                log_weight[j] = table.log_mass[gene, unit, j] + log_skew_normal(abundance, prior)
+                log_weight[j] = table.log_mass[gene, unit, j] + log_skew_normal(abundance, own_prior)
                 peak = max(peak, log_weight[j])
             for j in range(N_NODES):
                 node_weight[gene, unit, j] = rough_exp(np.float32(log_weight[j] - peak))
@@ -104,6 +107,7 @@ def _propagate(
     design: Design,
     graph: Graph,
     prior: Hyperparameters,
+    scale: Floats,
     sites: Sites,
     beliefs: Beliefs,
     shared: Shared,
@@ -129,10 +133,11 @@ def _propagate(
                     continue
                 converged[gene] = False
                 at, start, stop = (gene, cell_type), design.type_start[cell_type], design.type_start[cell_type + 1]
-                combine_sites(table.n_samples, sites, prior, beliefs, at, start, stop)
+                own_prior = with_abundance_scale(prior, scale[at])
+                combine_sites(table.n_samples, sites, own_prior, beliefs, at, start, stop)
                 if sweep >= _SWEEPS_ON_FIRST_SITES:
                     update_sites(table, sites, beliefs, weight_by_point, at, start, stop)
-                    combine_sites(table.n_samples, sites, prior, beliefs, at, start, stop)
+                    combine_sites(table.n_samples, sites, own_prior, beliefs, at, start, stop)
                 mean, sd, grid_move = weigh_points(prior, beliefs, at)
                 own_move = (abs(mean - last_mean[cell_type]) + abs(sd - last_sd[cell_type])) / sd
                 moved[cell_type] = max(own_move, grid_move * _TOLERANCE / _GRID_TOLERANCE)

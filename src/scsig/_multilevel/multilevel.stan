@@ -23,7 +23,7 @@ data {
   real overdispersion_slope;
   real overdispersion_sd;
   real abundance_location;
-  real abundance_scale;
+  vector[n_types] abundance_scale;               // wider where the gene comes in bursts
   real abundance_shape;
   real study_sd_shape;
   real study_sd_rate;
@@ -51,8 +51,8 @@ transformed data {
   vector[n_units] intercept = overdispersion_intercept + type_dispersion;
   vector[n_units] trend = intercept + overdispersion_slope * observed;
   real lean = sqrt(2 / pi()) * abundance_shape / hypot(1, abundance_shape);
-  real prior_mean = abundance_location + abundance_scale * lean;
-  real prior_precision = inv(square(abundance_scale) * (1 - square(lean)));
+  vector[n_types] prior_mean = abundance_location + abundance_scale * lean;
+  vector[n_types] prior_precision = inv(square(abundance_scale) * (1 - square(lean)));
 }
 parameters {
   vector<lower=0>[n_types] study_sd;
@@ -79,8 +79,9 @@ transformed parameters {
     // The prior holds for alpha plus the average shared effect of the type's studies: to_seen * locations.
     matrix[n_types, n_locations] to_seen = append_col(identity_matrix(n_types), sigma * share);
     matrix[n_locations, n_locations] precision
-      = add_diag(prior_precision * crossprod(to_seen), append_row(zeros_vector(n_types), ones_vector(n_shared)));
-    vector[n_locations] shift = to_seen' * rep_vector(prior_precision * prior_mean, n_types);
+      = add_diag(crossprod(diag_pre_multiply(sqrt(prior_precision), to_seen)),
+                 append_row(zeros_vector(n_types), ones_vector(n_shared)));
+    vector[n_locations] shift = to_seen' * (prior_precision .* prior_mean);
     for (i in 1:n_units) {
       int c = unit_type[i];
       precision[c, c] += weight[i];
@@ -129,7 +130,7 @@ model {
             + dot_product(count, log_odds) - dot_product(trials, log1p_exp(log_odds));
 }
 generated quantities {
-  vector[n_types] level = alpha;                 // with the type's average stray counts, as scsig reports alpha
+  vector[n_types] reported_alpha = alpha;        // with the type's average stray counts
   vector[n_types] stray;
   stray[unit_type] = stray_variance;
   {
@@ -139,7 +140,7 @@ generated quantities {
       if (stray_variance[i] > 0) {
         real other = square(own_loading[i] * study_sd[unit_type[i]]);
         real part = stray_variance[i] / (stray_variance[i] + other);
-        level[unit_type[i]] += normal_rng(part * own_term[i], sqrt(part * other)) / n_studies[unit_type[i]];
+        reported_alpha[unit_type[i]] += normal_rng(part * own_term[i], sqrt(part * other)) / n_studies[unit_type[i]];
       }
     }
   }

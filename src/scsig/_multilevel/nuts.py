@@ -12,6 +12,7 @@ from cmdstanpy.utils import get_logger
 
 from .._arrays import Floats, Ints, Seed
 from .._parallel import progress, thread_count
+from .bursts import abundance_scales
 from .contrasts import unseen_variance
 from .design import Design
 from .fit import Counts, fit_genes
@@ -107,8 +108,9 @@ def _stan_data(counts: Floats, burst: Floats, design: Design, prior: Hyperparame
         "own_loading": (np.bincount(unit_type)[unit_type] > 1) * np.sqrt(1 - prior.study_correlation),
         "stray_variance": stray_variance((counts / burst)[None], (design.size_factor / burst)[None], design)[0, units],
         "type_dispersion": design.type_dispersion[design.unit_type[units]],
+        "abundance_scale": abundance_scales(burst[None], design, prior.abundance_scale)[0, types],
     }
-    return data | prior._asdict(), units
+    return prior._asdict() | data, units
 
 
 def _summarise(fit: Any, units: Ints, design: Design, prior: Hyperparameters, posterior: Posterior, gene: int) -> None:
@@ -116,7 +118,7 @@ def _summarise(fit: Any, units: Ints, design: Design, prior: Hyperparameters, po
     types, unit_type = np.unique(design.unit_type[units], return_inverse=True)
     n_studies = np.bincount(unit_type)
     alpha, abundance, log_overdispersion = (
-        fit.stan_variable(name).T for name in ("level", "abundance", "log_overdispersion")
+        fit.stan_variable(name).T for name in ("reported_alpha", "abundance", "log_overdispersion")
     )
     shared_variance = prior.study_correlation * fit.stan_variable("shared_scale") ** 2
     of_studies = study_variance(fit.stan_variable("study_sd").T, shared_variance, n_studies, prior)
@@ -134,7 +136,7 @@ def _summarise(fit: Any, units: Ints, design: Design, prior: Hyperparameters, po
     posterior.quantiles[at] = mixture_quantiles(np.full_like(alpha, 1 / alpha.shape[1]), alpha, predictive)
     posterior.study_effect[gene, units] = (abundance - alpha[unit_type]).mean(axis=1)
 
-    summary = fit.summary().filter(regex=r"^level\[", axis="index")
+    summary = fit.summary().filter(regex=r"^reported_alpha\[", axis="index")
     divergent = fit.method_variables()["divergent__"].mean()
     diagnostics = np.broadcast_arrays(summary["R_hat"], summary["ESS_bulk"], divergent)
     posterior.sampler_diagnostics[gene, types] = np.column_stack(diagnostics)

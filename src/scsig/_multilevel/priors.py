@@ -45,6 +45,12 @@ class Hyperparameters(NamedTuple):
 
 
 @kernel
+def with_abundance_scale(prior: Hyperparameters, scale: float) -> Hyperparameters:
+    """Return ``prior`` with the scale of α that one gene has in one type."""
+    return Hyperparameters(prior[0], prior[1], prior[2], prior[3], scale, prior[5], prior[6], prior[7], prior[8])
+
+
+@kernel
 def _log_normal_cdf(z: float) -> float:
     if not z > _FAR_TAIL:
         return -0.5 * z * z - _LOG_ROOT_2_PI - log(-z - 1 / (z + 2 / (z + 3 / z)))

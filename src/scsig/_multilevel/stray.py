@@ -17,8 +17,7 @@ _SD_PER_LOG_RATIO = 0.5
 
 def stray_variance(counts: Floats, exposure: Floats, design: Design) -> Floats:
     """Return the genes × units variance that stray counts add to η, from genes × sorted samples, both per burst."""
-    total = np.add.reduceat(np.nan_to_num(counts), design.unit_start[:-1], axis=1)
-    depth = np.add.reduceat(~np.isnan(counts) * exposure, design.unit_start[:-1], axis=1)
+    total, depth = design.totals_by_unit(counts, exposure)
     n_studies = design.sum_by_type((depth > 0) * 1)
     with np.errstate(divide="ignore", invalid="ignore"):
         expression = np.where(depth > 0, np.log((total + 0.5) / depth), 0)

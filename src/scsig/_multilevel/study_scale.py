@@ -18,16 +18,14 @@ _ROUNDS = 25
 
 def estimate_study_scale(counts: Floats, design: Design) -> Floats:
     """Return s², each study's variance relative to the average, from samples × abundant genes, by EM on log means."""
-    counts, starts = design.arrange(counts), design.unit_start[:-1]
-    total = np.add.reduceat(np.nan_to_num(counts), starts, axis=1)
-    depth = np.add.reduceat(~np.isnan(counts) * design.size_factor, starts, axis=1)
+    total, depth = design.totals_by_unit(design.arrange(counts), design.size_factor)
     used = total >= _LEAST_COUNTS
     used &= design.sum_by_type(used * 1)[:, design.unit_type] > 1
     if not used.any():
         return np.ones(design.n_studies)
     expression, noise = np.log(np.where(used, total / np.maximum(depth, 1e-300), 1)), 1 / np.maximum(total, 1)
     n_of_study = np.bincount(design.unit_study, used.sum(axis=0))
-    of_study, of_gene = np.ones(design.n_studies), np.full((len(counts), 1), 0.25)
+    of_study, of_gene = np.ones(design.n_studies), np.full((len(total), 1), 0.25)
     for _ in range(_ROUNDS):
         variance = of_gene * of_study[design.unit_study]
         weight = used / (variance + noise)

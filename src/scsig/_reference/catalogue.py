@@ -36,7 +36,8 @@ class Catalogue:
     layer: str | None
     labels: Labels
     counts: Counts
-    size_factor: Floats  # per sample; 0 for one without counts
+    size_factor: Floats  # per sample, of `counts`; 0 for one without any
+    counts_per_cell: Floats  # per sample, as the data give them; NaN where unknown
     origin: reference.Origin = "counts"
 
 
@@ -62,8 +63,8 @@ def fit_catalogue(catalogue: Catalogue, options: Options, key: str) -> storage.R
     priors = [fit.prior for fit in fits]
 
     label_columns = [*labels.columns, *([labels.study_key] if labels.study_key else [])]
-    counted = counts if catalogue.origin == "counts" else None
-    tables, units = node_tables(fits), describe_units(source, node, labels.study, catalogue.size_factor, counted)
+    tables = node_tables(fits)
+    units = describe_units(source, node, labels.study, catalogue.size_factor, catalogue.counts_per_cell)
     _name_lookalikes(tables[reference.MEAN][fits[-1].nodes], units)
     result = reference.reference_result(
         key,

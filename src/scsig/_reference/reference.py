@@ -16,7 +16,7 @@ from .._data.source import Source
 from .._deconvolution.rna_content import CellCounts
 from .differences import Links, PairCorrelations
 from .hierarchy import Hierarchy, finest_label, labels_of
-from .units import cell_counts, describe_units, linked_nodes
+from .units import cell_counts, counts_per_cell, describe_units, linked_nodes
 
 # Parts of a fit, each a genes × nodes table in varm[keys.slot(key, part)].
 MEAN, SD, STUDY_SD, OVERDISPERSION = "mean", "sd", "study_sd", "overdispersion"
@@ -230,12 +230,13 @@ def units_of(source: Source, key: str, record: Mapping[str, Any]) -> pd.DataFram
         return record["units"]
     names, study_key = source.adata.obs_names, record.get("study_key")
     study = labels_of(source, study_key) if study_key and source.has_column(study_key) else pd.Series("", names)
+    per_cell = np.full(len(names), np.nan)
     if not record["n_studies"] or not all(map(source.has_column, record["cell_type_columns"])):
-        return describe_units(source, pd.Series(np.nan, names), study, np.ones(len(names)), None)
+        return describe_units(source, pd.Series(np.nan, names), study, np.ones(len(names)), per_cell)
     layer = record.get("layer") if record.get("layer") in source.layer_names() else None
-    has_cells = source.has_column(keys.N_CELLS) and (layer is not None or source.adata.X is not None)
-    counts = source.dense(layer) if has_cells else None
-    return describe_units(source, fitted_nodes(source, key), study, fitted_size_factors(source, key), counts)
+    if source.has_column(keys.N_CELLS) and (layer is not None or source.adata.X is not None):
+        per_cell = counts_per_cell(source, source.dense(layer))
+    return describe_units(source, fitted_nodes(source, key), study, fitted_size_factors(source, key), per_cell)
 
 
 def read_part(source: Source, key: str, part: str) -> pd.DataFrame:

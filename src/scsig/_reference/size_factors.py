@@ -18,17 +18,16 @@ from .._normalisation.depth import compute_size_factors
 
 
 def size_factors_of_fit(
-    source: Source, counts: Floats, per_molecule: Floats, layer: str | None, key: str
+    source: Source, molecules: Floats, per_molecule: Floats, layer: str | None, key: str
 ) -> tuple[Floats, dict[str, Any]]:
     """Return the size factors for the fit ``key``, 0 for a sample without counts, and the ``obs`` columns to store."""
     makers = _makers(source)
     current = {name: record for name, record in makers.items() if source.adata.n_obs <= record.get("n_samples", 0)}
     is_the_users = source.has_column(keys.SIZE_FACTOR) and not makers
     if is_the_users or any(_still_suit(name, record, source, layer) for name, record in current.items()):
-        given = _given(source, counts)
+        given = _given(source, molecules)
         return given, {keys.SIZE_FACTOR: given, keys.slot(key, keys.GIVEN_SIZE_FACTOR): given}
-    rescaled = (per_molecule != 1).any()
-    computed = compute_size_factors(counts / per_molecule[:, None] if rescaled else counts)[1] * per_molecule
+    computed = compute_size_factors(molecules)[1] * per_molecule
     is_anothers = bool(current) and key not in current
     shown = source.column(keys.SIZE_FACTOR).to_numpy() if is_anothers else computed
     return computed, {keys.SIZE_FACTOR: shown, keys.slot(key, keys.OWN_SIZE_FACTOR): computed}

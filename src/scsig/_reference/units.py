@@ -22,20 +22,28 @@ def cells_of(source: Source) -> Floats:
     return pd.to_numeric(source.column(keys.N_CELLS), errors="coerce").to_numpy(float, na_value=np.nan)
 
 
+def counts_per_cell(source: Source, counts: Floats) -> Floats:
+    """Return the mean total count of each sample's cells, NaN where it has no cells or no counts."""
+    n_cells, total = cells_of(source), np.sum(counts, axis=1, where=counts > 0, dtype=float)
+    return total / np.where((n_cells > 0) & (total > 0), n_cells, np.nan)
+
+
+def scaled_to_one_total(per_cell: pd.Series) -> bool:
+    """Tell from one study's `counts_per_cell` whether its cells were all scaled to the same total."""
+    return bool(per_cell.count() > 1 and per_cell.max() <= 1.001 * per_cell.min())
+
+
 def describe_units(
-    source: Source, node: pd.Series, study: pd.Series, size_factor: Floats, counts: Floats | None
+    source: Source, node: pd.Series, study: pd.Series, size_factor: Floats, per_cell: Floats
 ) -> pd.DataFrame:
     """Return a row per unit, with the number of its cells and their summed size factors, or 0 without cells."""
-    rows = pd.DataFrame({keys.CELL_TYPE: node, keys.STUDY: study, keys.N_CELLS: 0.0, _DEPTH: 0.0})
-    if counts is not None and source.has_column(keys.N_CELLS):
-        n_cells = cells_of(source)
-        n_cells = np.where((n_cells > 0) & (size_factor > 0), n_cells, np.nan)
-        per_cell = pd.Series(np.sum(counts, axis=1, where=counts > 0, dtype=float) / n_cells)
-        of_study = per_cell.groupby(study.to_numpy())
-        # Cells that were scaled to one total keep no trace of their size.
-        unscaled = (of_study.transform("max") > 1.001 * of_study.transform("min")) | (of_study.transform("count") == 1)
-        telling = (unscaled & (per_cell < _MOST_COUNTS_PER_CELL)).to_numpy()
-        rows[keys.N_CELLS], rows[_DEPTH] = np.where(telling, n_cells, 0), np.where(telling, size_factor, 0)
+    # Cells that were scaled keep no trace of their size.
+    is_scaled = (
+        pd.Series(per_cell).groupby(study.to_numpy(), dropna=False).transform(scaled_to_one_total).to_numpy(bool)
+    )
+    telling = ~is_scaled & (per_cell < _MOST_COUNTS_PER_CELL) & (size_factor > 0)
+    rows = pd.DataFrame({keys.CELL_TYPE: node, keys.STUDY: study})
+    rows[keys.N_CELLS], rows[_DEPTH] = np.where(telling, cells_of(source), 0), np.where(telling, size_factor, 0)
     return rows.groupby([keys.CELL_TYPE, keys.STUDY], as_index=False).sum().rename(index=str)
 
 

@@ -75,7 +75,7 @@ def reference_from_profiles(
     obs = obs.drop(columns=[name for name in obs if keys.is_depth(name) or name == keys.MEASURED_AS])
     scaled = (counts / depth[:, None]).astype(np.float32)
     fitted = AnnData(scaled, obs=obs, var=storage.loaded(given.adata.var).copy())
-    catalogue = Catalogue(Source(fitted), None, labels, Counts(counts), depth, origin="profiles")
+    catalogue = Catalogue(Source(fitted), None, labels, Counts(counts), depth, np.full(len(obs), np.nan), "profiles")
     result = fit_catalogue(catalogue, Options(given=PRIOR), keys.MULTILEVEL)
     result = _with_states(replace(result, obs={keys.SIZE_FACTOR: np.ones(len(obs))}), scaled, labels.node)
     storage.write(fitted, result)

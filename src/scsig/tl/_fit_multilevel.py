@@ -27,6 +27,7 @@ from .._reference.samples import (
     require_counts_in_each_study,
 )
 from .._reference.size_factors import size_factors_of_fit
+from .._reference.units import counts_per_cell
 
 # The grids of overdispersion and of the study SD cannot follow priors beyond these.
 _LOWEST = {"overdispersion_sd": 0.2, "abundance_scale": 0.01, "study_sd_shape": 1.0, "study_sd_rate": 0.01}
@@ -157,8 +158,9 @@ def fit_multilevel(
     if infer_unmeasured:
         counts = blank_filled_zeros(counts, source, labels)
     burst, per_molecule = read_bursts(source, counts, labels)
-    size_factor, columns = size_factors_of_fit(source, counts, per_molecule, layer, key_added)
-    catalogue = Catalogue(source, layer, labels, Counts(counts, burst), size_factor)
+    molecules = Counts(counts / per_molecule[:, None] if (per_molecule != 1).any() else counts, burst)
+    size_factor, columns = size_factors_of_fit(source, molecules.values, per_molecule, layer, key_added)
+    catalogue = Catalogue(source, layer, labels, molecules, size_factor / per_molecule, counts_per_cell(source, counts))
     options = Options(method, given, chosen, client, nuts_options or {}, rng)
     result = replace(fit_catalogue(catalogue, options, key_added), obs=columns)
     duplicate = source.store(result, copy=copy)
