@@ -3,9 +3,10 @@
 import numpy as np
 from scipy.optimize import nnls
 
-from .._arrays import Floats
+from .._arrays import Floats, Ints
 
 _NUS = (0.25, 0.5, 0.75)
+_COSINE_OF_TWINS = 0.999
 
 
 def non_negative_least_squares(signature: Floats, mixture: Floats) -> Floats:
@@ -21,6 +22,21 @@ def constrained_least_squares(signature: Floats, mixture: Floats) -> Floats:
     system = np.vstack([residuals / np.linalg.norm(mixture), np.ones(residuals.shape[1])])
     weights = nnls(system, np.append(np.zeros(len(mixture)), 1), maxiter=30 * system.shape[1])[0]
     return weights / weights.sum()
+
+
+def constrained_on_shared_genes(design: Floats, mixture: Floats, root_weights: Floats) -> Floats:
+    """Fit with every column scaled to the same total, as EPIC does, then undo that scaling among the known types."""
+    totals = np.where(design.any(axis=0), design.sum(axis=0), np.inf)
+    shares = constrained_least_squares(design / totals * root_weights[:, None], mixture / mixture.sum() * root_weights)
+    amounts = shares[:-1] / totals
+    return np.append(amounts / (amounts.sum() or 1) * shares[:-1].sum(), shares[-1])
+
+
+def twins(signature: Floats) -> Ints:
+    """Return the pairs of types whose profiles are nearly proportional, so that no regression can tell them apart."""
+    lengths = np.linalg.norm(signature, axis=0)
+    directions = signature / np.where(lengths > 0, lengths, 1)
+    return np.argwhere(np.triu(directions.T @ directions, 1) > _COSINE_OF_TWINS)
 
 
 def linear_least_squares(signature: Floats, mixture: Floats) -> Floats:

@@ -4,12 +4,11 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import rel_entr
 
-from .._arrays import Floats
 from .._data import keys
 from .._data.messages import require_choice
-from ._tables import aligned, row_correlations, row_means
+from .._papers.scores import fraction_scores
+from ._tables import aligned
 
 
 def score_fractions(
@@ -45,24 +44,9 @@ def score_fractions(
     pair = np.array([aligned(estimated, truth.index, truth.columns, "estimated"), truth.to_numpy(dtype=float)])
     if (pair < 0).any():
         raise ValueError(f"Fractions cannot be negative, but one is {np.nanmin(pair):.3g}.")
-    pair[:, np.isnan(pair).any(axis=0)] = np.nan
     rows, names = {
         "cell_type": (pair.transpose(0, 2, 1), truth.columns),
         "sample": (pair, truth.index),
         "all": (pair.reshape(2, 1, -1), ["all"]),
     }[by]
-    error = rows[0] - rows[1]
-    scores = {
-        "mae": row_means(np.abs(error)),
-        "rmse": np.sqrt(row_means(error**2)),
-        "jensen_shannon": _jensen_shannon(np.nan_to_num(rows)),
-        "pearson": row_correlations(*rows),
-        "spearman": row_correlations(*(pd.DataFrame(side).rank(axis="columns").to_numpy() for side in rows)),
-    }
-    return pd.DataFrame(scores, names)
-
-
-def _jensen_shannon(rows: Floats) -> Floats:
-    totals = rows.sum(axis=2, keepdims=True)
-    shares = rows / np.where(totals > 0, totals, np.nan)
-    return rel_entr(shares, shares.mean(axis=0)).sum(axis=2).mean(axis=0) / np.log(2)
+    return pd.DataFrame(fraction_scores(rows), names)

@@ -4,12 +4,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._arrays import Floats
 from .._data.source import Source
-from ._tables import aligned, row_correlations, row_means
-
-# The mean gene is put at 100, as in counts per million of 10,000 genes, before 1 is added for the logarithm.
-_MEAN_GENE = 100
+from .._papers.scores import centred_logs, profile_scores
+from ._tables import aligned
 
 
 def score_purification(
@@ -69,28 +66,12 @@ def score_purification(
     unknown = np.isnan(sum(values.values()))
     if unknown.all():
         raise ValueError("No value is known in all of the inputs.")
-    logs = {name: _centred_logs(np.where(unknown, np.nan, linear)) for name, linear in values.items()}
+    logs = {name: centred_logs(np.where(unknown, np.nan, linear)) for name, linear in values.items()}
     true_logs = logs.pop("truth")
-    return pd.DataFrame({name: _scores(estimate, true_logs) for name, estimate in logs.items()}).T
+    return pd.DataFrame({name: profile_scores(estimate, true_logs) for name, estimate in logs.items()}).T
 
 
 def _as_table(data: AnnData | pd.DataFrame) -> pd.DataFrame:
     return (
         data if isinstance(data, pd.DataFrame) else pd.DataFrame(Source(data).dense(), data.obs_names, data.var_names)
     )
-
-
-def _centred_logs(linear: Floats) -> Floats:
-    means = row_means(linear)[:, None]
-    logs = np.log1p(_MEAN_GENE * linear / np.where(means > 0, means, np.nan))
-    return logs - row_means(logs)[:, None]
-
-
-def _scores(estimate: Floats, truth: Floats) -> dict[str, float]:
-    scorable = ~np.isnan(row_correlations(truth.T, truth.T))
-    return {
-        "r_group": row_correlations(row_means(estimate.T)[None], row_means(truth.T)[None])[0],
-        "r_across_genes": pd.Series(row_correlations(estimate, truth)).mean(),
-        "log_rmse": np.sqrt(np.nanmean((estimate - truth) ** 2)),
-        "r_across_samples": pd.Series(row_correlations(estimate.T, truth.T)[scorable]).fillna(0).mean(),
-    }

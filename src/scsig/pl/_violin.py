@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from scipy.special import ndtri
 
 from .. import get
 from .._arrays import Floats
@@ -25,7 +25,7 @@ _LEAST_BANDWIDTH = 0.05
 _FEWEST_FOR_VIOLIN = 3
 _MOST_LISTED_GROUPS = 20
 _INTERVAL_COLOUR = "#c1121f"
-_Z_80 = ndtri(0.9)
+_Z_80 = NormalDist().inv_cdf(0.9)
 
 
 def violin(

@@ -24,7 +24,6 @@ _REGRESSIONS = {
     "constrained": linear.constrained_least_squares,
 }
 _OTHER = "other"
-_COSINE_OF_TWINS = 0.999
 
 
 def deconvolve_linear(
@@ -121,7 +120,7 @@ def deconvolve_linear(
         if method != "constrained":
             found = _REGRESSIONS[method](design * root_weights[measured, None], mixture * root_weights[measured])
         elif signature_total is None:
-            found = _constrained_on_shared_genes(design, mixture, root_weights[measured])
+            found = linear.constrained_on_shared_genes(design, mixture, root_weights[measured])
         else:
             mixture = mixture * signature_total / np.nansum(expression[row.start], dtype=float)
             found = _REGRESSIONS[method](design * root_weights[measured, None], mixture * root_weights[measured])
@@ -134,16 +133,6 @@ def deconvolve_linear(
         )
     record = {"method": method, "kind": CELLS if per_cell else RNA, "n_genes": len(shared)}
     return source.store(storage.Result(key, uns=record, obsm={keys.slot(key, FRACTIONS): fractions}), copy=copy)
-
-
-def _constrained_on_shared_genes(design: Floats, mixture: Floats, root_weights: Floats) -> Floats:
-    """Fit with every column scaled to the same total, as EPIC does, then undo that scaling among the known types."""
-    totals = np.where(design.any(axis=0), design.sum(axis=0), np.inf)
-    shares = linear.constrained_least_squares(
-        design / totals * root_weights[:, None], mixture / mixture.sum() * root_weights
-    )
-    amounts = shares[:-1] / totals
-    return np.append(amounts / (amounts.sum() or 1) * shares[:-1].sum(), shares[-1])
 
 
 def _checked(signature: pd.DataFrame) -> pd.DataFrame:
@@ -169,9 +158,7 @@ def _aligned(weights: pd.Series, genes: pd.Index) -> Floats:
 
 
 def _warn_of_unidentified_types(signature: pd.DataFrame) -> None:
-    lengths = np.linalg.norm(signature, axis=0)
-    if len(silent := signature.columns[lengths == 0]):
+    if len(silent := signature.columns[~signature.to_numpy().any(axis=0)]):
         warn(f"The signature is zero on all shared genes for {listing(silent)}.")
-    directions = signature.to_numpy() / np.where(lengths > 0, lengths, 1)
-    for pair in np.argwhere(np.triu(directions.T @ directions, 1) > _COSINE_OF_TWINS):
+    for pair in linear.twins(signature.to_numpy()):
         warn(f"The signature barely tells {listing(signature.columns[pair])} apart: trust only their sum.")
