@@ -147,7 +147,8 @@ def match_genes(adata: AnnData, reference_genes: pd.Index, reference_ids: pd.Ind
     shared = np.flatnonzero((rows >= 0) & ~pd.Index(rows).duplicated())
     needed = max(2, LEAST_OVERLAP * min(len(columns), n_theirs))
     if len(shared) >= needed:
-        shared = shared[np.argsort(rows[shared])]  # References are often in order already, which makes this quick.
+        # References are often sorted by name. In their order, the sort by name is then quick.
+        shared = shared[np.argsort(rows[shared])]
         shared = shared[order_by_name(theirs.names[rows[shared]])]
         return GeneMatch(columns[shared], rows[shared])
     if (theirs.find(adata.obs_names) >= 0).sum() >= max(2, LEAST_OVERLAP * min(adata.n_obs, n_theirs)):

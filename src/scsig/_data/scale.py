@@ -23,11 +23,11 @@ _LARGEST_LOG = 30.0
 # Counts that stay this small are mostly ones and twos. Rounded logarithms are not.
 _MEDIAN_OF_SHALLOW_COUNTS = 2
 _ROWS_TO_GLANCE_AT = 200
-# Small values are logarithms below these `_relative_range`s. A signature's many values under 1 flatten less.
+# Logarithms flatten a profile: its top genes stand out less than this share of how far they do in linear values.
 _FLAT_BULK, _FLAT_SIGNATURE = 0.5, 0.7
 # Among the higher half of a transcriptome's genes, the top ones are dozens of times the median. Logarithms are not.
 _GENES_OF_A_TRANSCRIPTOME, _FLAT_TRANSCRIPTOME = 5000, 4
-# Rounding and batch correction leave linear values a little below zero. Centring puts as much below zero as above.
+# The share of a sample's total that rounding or batch correction may leave below zero. Scaled data has far more.
 _MOST_NEGATIVE_SHARE = 0.01
 
 

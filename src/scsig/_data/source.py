@@ -33,7 +33,7 @@ class Source:
         self.data = data
         self.modality = modality
         self.name_of_x = "X"  # For messages.
-        # Whoever holds a MuData has imported mudata; AnnData workflows must not.
+        # If mudata is not imported yet, this is no MuData. Importing it can fail.
         if "mudata" in sys.modules and isinstance(data, sys.modules["mudata"].MuData):
             if modality is None and len(data.mod) != 1:
                 raise ValueError(f"Name the modality to use, one of {listing(data.mod)}.")

@@ -93,7 +93,7 @@ def _require_free(adata: AnnData, result: Result, slots: Mapping[str, Mapping[st
     for kind, values in slots.items():
         own = {*owned.get(key, {}).get(kind, ()), keys.SIZE_FACTOR}
         of_others = {slot for name, theirs in owned.items() if name != key for slot in theirs.get(kind, ())}
-        # `anndata.concat` keeps slots and drops their record, so under a default key an ownerless slot is ours.
+        # `anndata.concat` keeps a result's columns but drops its record. Under a default key, they are still scsig's.
         ownerless_is_ours = key in (*keys.PP_RECORDS, *keys.TL_RECORDS)
         present = (name for name in values if name in getattr(adata, kind) and name not in own)
         taken += [f"{kind}[{name!r}]" for name in present if name in of_others or not ownerless_is_ours]

@@ -20,7 +20,7 @@ PAPER_GRID = tuple(
 )
 _SAMPLES_TO_CHOOSE_ON = 10
 _LEAST_LOG_SD = 0.01
-# In nats for each value of the bulk. Settings differ by far more than the error that the looser one leaves.
+# Changes in log likelihood for each value of the bulk. The looser one is enough to choose between settings.
 _TOLERANCE, _TOLERANCE_TO_CHOOSE = 1e-6, 1e-3
 _VALUES_IN_A_BLOCK = 30_000
 
@@ -134,7 +134,7 @@ def _bounds(problem: Problem, settings: Sequence[BladeSetting]) -> Floats:
 
 
 def _climb(problem: Problem, fractions: Floats, tolerance: float) -> Optimum:
-    # Each gene tells about as much about the fractions as one draw from them would.
+    # For the starting values, each gene counts as one observation of the fractions.
     return maximise(
         problem, _start(problem, fractions * (len(problem.log_mean) + fractions.shape[1])), tolerance=tolerance
     )

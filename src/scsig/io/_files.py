@@ -95,7 +95,7 @@ def _worksheet(path: Path, sheet: str | None) -> pd.DataFrame:
     sheets = _sheets(path)
     n_numbers = {name: cells.apply(pd.to_numeric, errors="coerce").count() for name, cells in sheets.items()}
     names = [sheet] if sheet else [name for name in sheets if n_numbers[name].max() > 1] or list(sheets)
-    if len(names) != 1 or (name := names[0]) not in sheets:  # A sheet of notes is no rival.
+    if len(names) != 1 or (name := names[0]) not in sheets:  # Sheets without numbers, such as notes, do not count.
         raise ValueError(f"The workbook's filled sheets are {listing(sheets, 12)}. Pass one of them as `sheet`.")
     # A number that is formatted as a date is still that number. In a header or among genes, a date is a date.
     dates = sheets[name].map(lambda cell: not isinstance(cell, str | int | float)) & ((sheets[name] != "").cumsum() > 1)

@@ -136,7 +136,7 @@ def _cleaned(column: pd.Series) -> pd.Series:
 
 
 def _pivot(labels: dict[str, pd.Series], genes: pd.Categorical, counts: np.ndarray, file_name: str) -> AnnData:
-    if (blank := np.isnan(counts) & genes.isna()).any():  # Rows of bare delimiters are nothing to report.
+    if (blank := np.isnan(counts) & genes.isna()).any():  # Rows that hold only delimiters need no warning.
         labels, genes, counts = {key: own[~blank] for key, own in labels.items()}, genes[~blank], counts[~blank]
     samples = find_groups(labels, "row")
     shape = len(samples), len(genes.categories)

@@ -71,7 +71,7 @@ def find_layout(lines: list[str], *, sep: str | None, header_line: int | None, g
         several = len({measure_of(below[column])[0] for column in numeric}) > 1
         names = [f"{names[c]} {name * several}".strip() if c in numeric else name for c, name in enumerate(below)]
     elif not header_line:
-        first_line = header + 1  # Below a named header, rows of text are notes. Below a found one, they are faults.
+        first_line = header + 1  # Text below the header is an error, unless the user named the header's line.
     return Layout(sep, names, first_line, find_gene_column(names, data, gene_column))
 
 

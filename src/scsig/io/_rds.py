@@ -31,7 +31,7 @@ def parse_columns(data: bytes) -> dict[str, pd.Series]:
         if levels := _attribute(vector, b"levels"):
             return values_of(levels).take(np.ma.filled(vector.value, 0) - 1, allow_fill=True)
         if (kind := _attribute(vector, b"class")) and "integer64" in values_of(kind):
-            # Integers in the bytes of floats. The lowest stands for NA.
+            # R keeps 64-bit integers in the bytes of floats. The lowest stands for NA.
             return np.ma.masked_equal(np.ma.getdata(vector.value).view(np.int64), -(2**63))
         return vector.value
 

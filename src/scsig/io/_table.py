@@ -84,7 +84,7 @@ def _roles(cells: pd.DataFrame, layout: Layout, chosen: list[str] | None) -> tup
         raise ValueError(f"Column {nameless[0] + 1} holds numbers but has no name. Name it, or pass `columns`.")
     else:
         samples, layers = find_samples(names, numeric)
-    # Past the first sample, numbers that are no known annotation are its measures, or samples that the user left out.
+    # Keep out of `var` the other measures of the samples, and the samples that the user left out of `columns`.
     later = numeric if chosen else numeric[np.searchsorted(numeric, min(samples)) :]
     rest = (column for column in later if not is_called(names[column], GENE_COLUMN, ANNOTATION_COLUMN))
     return (samples, layers), sorted(set(names) - {layout.gene, *samples, *rest, *chain(*layers.values())})

@@ -62,7 +62,7 @@ def estimated_vs_measured(
     table = get.fractions(bulk, key=key, kind=kind, parents=has_parents(Source(bulk, modality), key), modality=modality)
     measured = measured.rename(index=str, columns=str)
     scores = metrics.score_fractions(table, measured)
-    measured = measured.set_axis(scores.index, axis="columns")  # Under true labels, if it came straight from obsm.
+    measured = measured.set_axis(scores.index, axis="columns")  # A table from obsm has escaped labels.
     overall = metrics.score_fractions(table, measured, by="all").iloc[0]
     if np.isnan(overall["rmse"]):
         raise ValueError("No fraction is both estimated and measured.")

@@ -48,7 +48,7 @@ def finish(axes: Any, *, own_figure: bool, show: bool | None) -> Any:
     if own_figure:
         make_room(np.ravel(axes)[0].figure)
     if show is None:
-        # Whoever has changed scanpy's settings has imported it, which takes seconds.
+        # Importing scanpy takes seconds. If the user has not imported it, its settings are the defaults.
         show = own_figure and ("scanpy" not in sys.modules or sys.modules["scanpy"].settings.autoshow)
     if not show:
         return axes
@@ -127,7 +127,7 @@ def add_legend(ax: Axes, handles: Mapping[str, Artist], title: str | None = None
         handletextpad=0.4,
         labelspacing=0.3,
     )
-    # Given at the outset, a label that starts with an underscore would hide its entry.
+    # matplotlib hides an entry whose label starts with an underscore, so the labels are set afterwards.
     for text, label in zip(legend.get_texts(), handles, strict=True):
         text.set_text(plain(label))
 

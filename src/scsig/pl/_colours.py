@@ -17,7 +17,7 @@ from .._reference.hierarchy import labels_of
 Palette: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
 
 MISSING = "#d3d3d3"
-_GOLDEN_TURN = 0.381966  # Of the colour wheel: no two multiples of it come close soon.
+_GOLDEN_TURN = 0.381966  # A step around the colour wheel that keeps successive colours far apart.
 # Saturation and brightness. With five, colours that come close in hue differ in shade.
 _SHADES = np.array([(0.85, 0.85), (0.35, 0.92), (0.9, 0.5), (0.62, 0.95), (0.45, 0.65)])
 # For studies, so that nobody takes their colours for those of the cell types in the next plot.

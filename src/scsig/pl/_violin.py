@@ -133,7 +133,7 @@ def _violin(values: Floats) -> tuple[Floats, Floats]:
 
 def _draw_intervals(ax: Axes, posterior: pd.DataFrame, origin: Origin) -> dict[str, Artist]:
     mean, sd = posterior[MEAN].to_numpy(), posterior[SD].to_numpy()
-    if origin == "moments":  # They tell the spread of samples, but not how well the mean is known.
+    if origin == "moments":  # Such a reference has the spread of samples, but not the error of the mean.
         sd = np.sqrt(np.log1p(posterior[OVERDISPERSION].to_numpy()))
         bars = {"80% of samples": (1.2, mean - _Z_80 * sd, mean + _Z_80 * sd)}
     else:

@@ -157,7 +157,7 @@ def _require_counts_in_each_study(
     """Refuse a log-normalised study, which the high counts of the others would hide."""
     study, names = pd.factorize(groups.labels[study_key])
     fractional = np.bincount(study, [(np.floor(row) < row).any() for row in sums]) > 0
-    highest = np.zeros(len(names))  # No cell is below the mean of its row, which often spares a second pass.
+    highest = np.zeros(len(names))  # A row's highest cell is at least its mean, which often spares a second pass.
     np.fmax.at(highest, study, np.fmax.reduce(sums, axis=1) / groups.sum())
     if not any(ValueRange(0, maximum, False).why_not_counts() for maximum in highest[fractional]):
         return
