@@ -14,7 +14,7 @@ from sklearn.decomposition import PCA
 
 import scsig
 from scsig import get, pl
-from scsig.pl._components import principal_components
+from scsig._multilevel.principal_components import principal_components
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:.*(no counts|are zero on all)")
 

@@ -14,11 +14,11 @@ from .._data.genes import positions_of
 from .._data.messages import unknown_name
 from .._data.names import order_by_name
 from .._data.source import Data, Source
+from .._multilevel.principal_components import Components, most_variable, principal_components
 from .._reference.reference import require_same_fit
 from . import _canvas as canvas
 from ._catalogue import SCALED_COUNTS, Catalogue
 from ._colours import MISSING, Groups, Palette
-from ._components import Components, most_variable, principal_components
 
 _N_GENES = 1_000
 _ADJUSTED_TITLES = {"predictive": "Adjusted: draws from the model", "subtract": "Adjusted: study effects subtracted"}
