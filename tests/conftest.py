@@ -18,6 +18,11 @@ def pytest_configure(config):
             os.environ.setdefault(f"{library}_NUM_THREADS", "1")
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Compressed bytes hold the time, and workers must agree on the tests' names.
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_itemcollected(item):
     if "mudata" in getattr(item, "fixturenames", ()):
         item.add_marker(pytest.mark.mudata)
