@@ -13,7 +13,7 @@ from .report import render_report
 from .results import collect_results
 
 RESULT_FILE, REPORT_FILE = "result.h5ad", "report.html"
-_TSV = {"sep": "\t", "index": False, "float_format": "%.6g", "lineterminator": "\n"}
+_TSV = {"sep": "\t", "index": False, "float_format": "{:.6g}".format, "lineterminator": "\n"}
 _READER_OPTIONS = ("gene_column", "columns", "header_line", "sheet", "sep", "decimal", "thousands", "encoding")
 
 

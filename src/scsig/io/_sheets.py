@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import zip_longest
 from typing import IO, Any
 
@@ -88,11 +89,17 @@ def write_table(table: pd.DataFrame, path: File | IO[Any], **options: Any) -> No
     ,change
     '-ctrl,-1.5
     """
-    table = table.rename(index=_as_text, columns=_as_text)
+    table = table.rename(index=_as_text if options.get("index", True) else None, columns=_as_text)
+    table = table.rename_axis(index=_as_text, columns=_as_text)
     for position in np.flatnonzero([not pd.api.types.is_numeric_dtype(kind) for kind in table.dtypes]):
         table.isetitem(position, table.iloc[:, position].astype(object).map(_as_text))
     table.to_csv(path, **options)
 
 
 def _as_text(value: object) -> object:
-    return _BEFORE_FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
+    return _without_formula(value) if isinstance(value, str) else value
+
+
+@lru_cache(maxsize=1024)  # Labels repeat.
+def _without_formula(text: str) -> str:
+    return _BEFORE_FORMULA.sub(r"\1'", text)
