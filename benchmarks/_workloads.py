@@ -1,9 +1,12 @@
 """The inputs of `everything.py`, and one call of each public function on them."""
 
 from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
+from io import StringIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import anndata as ad
 import dask.array
@@ -13,10 +16,11 @@ import pandas as pd
 from matplotlib import pyplot
 
 from scsig import datasets, explorer, get, io, metrics, pl, pp, tl
+from scsig.cli.main import main
 
 ANNDATA, MUDATA, BACKED, DASK = FORMS = ("AnnData", "MuData", "backed", "Dask")
 IN_MEMORY = (ANNDATA, MUDATA)
-N_TYPES = 7
+COMPARISON = {"design": "~ group", "contrast": ("group", "case", "control")}
 SEED = 2718  # No test, example or other benchmark draws this tissue.
 
 
@@ -28,17 +32,19 @@ class Inputs:
     n_cells: int
     n_samples: int
     n_mixtures: int
+    n_types: int
     folder: Path
 
     @property
     def tissue(self):
-        return {"n_genes": self.n_genes, "n_types": N_TYPES, "rng": SEED}
+        return {"n_genes": self.n_genes, "n_types": self.n_types, "rng": SEED}
 
     def simulate_cells(self, n_cells):
         return datasets.atlas(n_studies=5, donors_per_study=2, cells_per_donor=n_cells // 10, depth=1000, **self.tissue)
 
     def simulate_samples(self):
-        return datasets.catalogue(n_samples=self.n_samples, n_studies=6, types_per_study=4, depth=5e6, **self.tissue)
+        design = {"n_studies": 6, "types_per_study": 4 * self.n_types // 7}
+        return datasets.catalogue(n_samples=self.n_samples, depth=5e6, **design, **self.tissue)
 
     def simulate_bulk(self):
         return datasets.cohort(n_samples=self.n_mixtures, depth=5e6, **self.tissue)
@@ -75,6 +81,30 @@ class Inputs:
         return tl.blade(self.bulk, self.fitted, copy=True)
 
     @cached_property
+    def compared(self):
+        compared = tl.differential_abundance(self.deconvolved, copy=True, **COMPARISON)
+        tl.differential_expression(compared, **COMPARISON)
+        return compared
+
+    @cached_property
+    def profiles(self):
+        return np.exp(self.fitted.varm["multilevel_mean"])
+
+    @cached_property
+    def command_files(self):
+        """What `scsig deconvolve` reads: the counts, the sample sheet and a compact reference."""
+        counts, sheet, reference = (self.folder / name for name in ("bulk.tsv", "sheet.csv", "compact.h5ad"))
+        self.bulk.to_df().T.astype(int).to_csv(counts, sep="\t")
+        self.bulk.obs[["group"]].to_csv(sheet)
+        get.compact_reference(self.fitted).write_h5ad(reference)
+        return counts, sheet, reference
+
+    @cached_property
+    def cells_file(self):
+        self.cells.write_h5ad(path := self.folder / "labelled_cells.h5ad")
+        return path
+
+    @cached_property
     def signature(self):
         return tl.signature(self.samples, n_genes=150)
 
@@ -88,7 +118,7 @@ class Inputs:
 
     @cached_property
     def counts_file(self):
-        self.samples.to_df().T.to_csv(path := self.folder / "counts.csv", float_format="%d", index_label="gene")
+        self.samples.to_df().T.astype("Int64").to_csv(path := self.folder / "counts.csv", index_label="gene")
         return path
 
     @cached_property
@@ -167,6 +197,30 @@ def two_by_two(genes):
     return pd.Series([f"symbol_{number // 2}" for number in range(len(genes))], genes)
 
 
+def command(*arguments, out):
+    """Run the command line in this process, so that the time leaves out Python's start."""
+    with TemporaryDirectory() as folder, redirect_stdout(StringIO()), redirect_stderr(errors := StringIO()):
+        try:
+            main([*map(str, arguments), "--out", str(Path(folder, out))])
+        except SystemExit:
+            raise RuntimeError(errors.getvalue()) from None
+
+
+def deconvolve_command(files, _):
+    counts, sheet, reference = files
+    groups = ["--samples", sheet, "--contrast", *COMPARISON["contrast"]]
+    command("deconvolve", counts, "--reference", reference, *groups, out="results")
+
+
+def reference_command(file, _):
+    command("reference", file, "--cell-type", "cell_type", "--sample", "donor", "--study", "study", out="new.h5ad")
+
+
+COMMANDS = {
+    "scsig deconvolve": plain(deconvolve_command, "command_files"),
+    "scsig reference": plain(reference_command, "cells_file"),
+}
+
 WORKLOADS = {
     "pp.concat_studies": on("cells", lambda d, _: pp.concat_studies({"one": d, "other": d}), forms=IN_MEMORY),
     "pp.drop_redundant_samples": on("samples", lambda d, _: pp.drop_redundant_samples(d)),
@@ -178,19 +232,26 @@ WORKLOADS = {
     ),
     "pp.pseudobulk": on("cells", lambda d, _: pp.pseudobulk(d, "cell_type", sample_key="donor", study_key="study")),
     "pp.reference_from_moments": plain(lambda d, _: pp.reference_from_moments(*moments(d)), "fitted"),
+    "pp.reference_from_profiles": plain(lambda d, _: pp.reference_from_profiles(d), "profiles"),
     "pp.size_factors": on("samples", lambda d, _: pp.size_factors(d)),
     "tl.adjust": on("fitted", lambda d, _: tl.adjust(d)),
     "tl.annotate": on("cells", lambda d, i: tl.annotate(d, i.fitted), "fitted"),
     "tl.blade": on("bulk", lambda d, i: tl.blade(d, i.fitted), "fitted"),
     "tl.deconvolve_linear": on("bulk", lambda d, i: tl.deconvolve_linear(d, i.signature), "signature"),
-    "tl.fit_convolution": on("bulk", lambda d, i: tl.fit_convolution(d, i.fractions, genes=2), "fractions"),
+    "tl.differential_abundance": on("deconvolved", lambda d, _: tl.differential_abundance(d, **COMPARISON)),
+    "tl.differential_expression": on("deconvolved", lambda d, _: tl.differential_expression(d, **COMPARISON)),
+    "tl.fit_convolution": on("bulk", lambda d, i: tl.fit_convolution(d, i.fractions.iloc[:, :7], genes=2), "fractions"),
     "tl.fit_distributions": on("samples", lambda d, _: tl.fit_distributions(d)),
     "tl.fit_multilevel": on("samples", lambda d, _: tl.fit_multilevel(d)),
     "tl.rank_markers": on("fitted", lambda d, _: tl.rank_markers(d)),
     "tl.signature": on("samples", lambda d, _: tl.signature(d, n_genes=150)),
+    "get.compact_reference": on("fitted", lambda d, _: get.compact_reference(d)),
     "get.contrast": on("fitted", lambda d, _: get.contrast(d, "T", "NK")),
+    "get.differential_abundance": on("compared", lambda d, _: get.differential_abundance(d)),
+    "get.differential_expression": on("compared", lambda d, _: get.differential_expression(d)),
     "get.fraction_intervals": on("deconvolved", lambda d, _: get.fraction_intervals(d)),
     "get.fractions": on("deconvolved", lambda d, _: get.fractions(d)),
+    "get.label_mapping": on("fitted", lambda d, _: get.label_mapping(d)),
     "get.marker_dict": on("fitted", lambda d, _: get.marker_dict(d)),
     "get.marker_net": on("fitted", lambda d, _: get.marker_net(d)),
     "get.markers": on("fitted", lambda d, _: get.markers(d)),
@@ -203,12 +264,16 @@ WORKLOADS = {
     "get.unresolved_types": on("deconvolved", lambda d, _: get.unresolved_types(d)),
     "pl.adjustment": drawn("fitted", lambda d, _: pl.adjustment(d, show=False)),
     "pl.deconvolution_diagnostics": drawn("deconvolved", lambda d, _: pl.deconvolution_diagnostics(d, show=False)),
+    "pl.differential_abundance": drawn("compared", lambda d, _: pl.differential_abundance(d, show=False)),
+    "pl.differential_expression": drawn("compared", lambda d, _: pl.differential_expression(d, show=False)),
     "pl.estimated_vs_measured": drawn(
         "deconvolved", lambda d, i: pl.estimated_vs_measured(d, i.fractions, show=False), "fractions"
     ),
     "pl.fit_diagnostics": drawn("fitted", lambda d, _: pl.fit_diagnostics(d, show=False)),
     "pl.fraction_intervals": drawn("deconvolved", lambda d, _: pl.fraction_intervals(d, show=False)),
     "pl.fractions": drawn("deconvolved", lambda d, _: pl.fractions(d, show=False)),
+    "pl.fractions_by_group": drawn("deconvolved", lambda d, _: pl.fractions_by_group(d, "group", show=False)),
+    "pl.marker_dotplot": drawn("fitted", lambda d, _: pl.marker_dotplot(d, show=False)),
     "pl.marker_heatmap": drawn("fitted", lambda d, _: pl.marker_heatmap(d, show=False)),
     "pl.overdispersion": drawn("fitted", lambda d, _: pl.overdispersion(d, show=False)),
     "pl.pca": drawn("fitted", lambda d, _: pl.pca(d, show=False)),
@@ -221,6 +286,7 @@ WORKLOADS = {
     ),
     "io.read_counts": plain(lambda file, _: io.read_counts(file), "counts_file"),
     "io.read_hbcc": plain(lambda file, _: io.read_hbcc(file), "long_file"),
+    "io.read_sample_sheet": plain(lambda files, i: io.read_sample_sheet(files[1], i.bulk.obs_names), "command_files"),
     "io.read_signature": plain(lambda file, _: io.read_signature(file), "signature_file"),
     "io.write_cibersortx_mixture": on("bulk", lambda d, i: io.write_cibersortx_mixture(d, i.folder / "out.txt")),
     "io.write_cibersortx_reference": on(
@@ -229,12 +295,14 @@ WORKLOADS = {
     "io.write_cibersortx_signature": plain(
         lambda table, i: io.write_cibersortx_signature(table, i.folder / "out.txt"), "signature"
     ),
+    "io.write_table": plain(lambda table, i: io.write_table(table, i.folder / "out.txt"), "profiles"),
     "datasets.atlas": plain(lambda _, i: i.simulate_cells(i.n_cells // 10)),
     "datasets.blade_simulation": plain(lambda _, i: datasets.blade_simulation(n_samples=i.n_mixtures, **i.tissue)),
     "datasets.catalogue": plain(lambda _, i: i.simulate_samples()),
     "datasets.cohort": plain(lambda _, i: i.simulate_bulk()),
     "datasets.mix_cells": on("cells", lambda d, i: datasets.mix_cells(d, n_samples=i.n_mixtures)),
     "datasets.mix_sorted": on("samples", lambda d, i: datasets.mix_sorted(d, n_samples=i.n_mixtures)),
+    "datasets.reference": plain(lambda *_: datasets.reference("blood")),
     "metrics.score_fractions": plain(
         lambda d, i: metrics.score_fractions(d.obsm["true_rna_shares"], i.fractions), "cohort"
     ),
@@ -246,6 +314,7 @@ WORKLOADS = {
 }
 
 EXCLUDED = {
+    "datasets.reference_names": "returns a constant",
     "explorer.Server": "is the handle that `explorer.launch` returns, and is stopped in that row",
     "pl.sampler_diagnostics": "needs a fit by CmdStan, which this command does not require",
     "tl.BladeSetting": "only holds options",

@@ -1,4 +1,4 @@
-"""Time every public function at three sizes and on each kind of input. With a filter, print and write no page."""
+"""Time every public function and command at five sizes. With any argument, print and write no page."""
 
 import argparse
 import ctypes
@@ -16,17 +16,21 @@ import pandas as pd
 from _cold_start import cold_start
 from _common import table, write_page
 from _inputs import watch
-from _workloads import ANNDATA, EXCLUDED, FORMS, N_TYPES, WORKLOADS, Inputs
+from _workloads import ANNDATA, COMMANDS, EXCLUDED, FORMS, WORKLOADS, Inputs
 
 import scsig
 
-# From one size to the next, first the genes grow tenfold and then the observations.
+USUAL = {"n_genes": 10_000, "n_types": 7, "n_cells": 10_000, "n_samples": 40, "n_mixtures": 20}
 SIZES = {
-    "small": {"n_genes": 1_000, "n_cells": 10_000, "n_samples": 40, "n_mixtures": 20},
-    "usual": {"n_genes": 10_000, "n_cells": 10_000, "n_samples": 40, "n_mixtures": 20},
-    "tenfold": {"n_genes": 10_000, "n_cells": 100_000, "n_samples": 400, "n_mixtures": 200},
+    "small": USUAL | {"n_genes": 1_000, "n_cells": 1_000},
+    "usual": USUAL,
+    "rows": USUAL | {"n_cells": 100_000, "n_samples": 400, "n_mixtures": 200},
+    "genes": USUAL | {"n_genes": 100_000},
+    "types": USUAL | {"n_types": 70, "n_samples": 240},
 }
-WARM_UP = {"n_genes": 300, "n_cells": 1_000, "n_samples": 40, "n_mixtures": 20}
+TITLES = {"rows": "10× cells and samples", "genes": "10× genes", "types": "10× types"}
+WARM_UP = SIZES["small"] | {"n_genes": 300}
+CALLS = WORKLOADS | COMMANDS
 COLD_START = "cold start"
 C_LIBRARY = ctypes.CDLL(ctypes.util.find_library("c"))
 
@@ -54,28 +58,19 @@ def measure_size(size, dimensions, names, forms):
         for name in names:
             gc.collect()
             gc.freeze()  # What earlier calls left is not this one's to sweep.
-            for form in WORKLOADS[name].forms:
+            for form in CALLS[name].forms:
                 if (form or ANNDATA) in forms:
-                    row = measure(WORKLOADS[name], inputs, form)
+                    row = measure(CALLS[name], inputs, form)
                     print(f"{size} {name} {form or ''}: {row['wall']:.2f} s, CPU {row['cpu']:.2f} s", file=sys.stderr)
                     yield {"call": f"`{name}`", "size": size, "form": form or ANNDATA} | row
 
 
 def summary(rows, clock):
-    """One line a function: its times, growth and memory on an AnnData, then its times on the other inputs."""
-    seconds, memory = (rows.pivot(index="call", columns=["form", "size"], values=key) for key in (clock, "memory"))
-    sizes, lines = list(rows["size"].unique()), pd.DataFrame(index=rows["call"].unique())
-
-    def by_size(values, digits):
-        return values[sizes].dropna().apply(lambda row: " / ".join(f"{max(x, 0):,.{digits}f}" for x in row), axis=1)
-
-    for form in rows["form"].unique():
-        lines[f"{form} (s)"] = by_size(seconds[form], 2)
-        if form == ANNDATA and sizes == list(SIZES):
-            lines["10 × genes"] = (seconds[form, "usual"] / seconds[form, "small"]).map("{:.1f}×".format)
-            lines["10 × rows"] = (seconds[form, "tenfold"] / seconds[form, "usual"]).map("{:.1f}×".format)
-    lines["peak (MB)"] = by_size(memory.T.groupby("size").max().T, 0)
-    return lines.fillna("")
+    """One line a call: its time on an AnnData at each size, then on the other kinds of input, and its peak memory."""
+    rows = rows.assign(column=rows["size"].replace(TITLES).where(rows["form"] == ANNDATA, rows["form"]))
+    columns = sorted(rows["column"].unique(), key=[*SIZES, *TITLES.values(), *FORMS].index)
+    lines = rows.pivot(index="call", columns="column", values=clock).loc[rows["call"].unique(), columns].round(2)
+    return lines.assign(**{"peak (MB)": rows.groupby("call")["memory"].max().clip(lower=0).round()})
 
 
 def main():
@@ -90,28 +85,38 @@ def main():
     warnings.simplefilter("ignore")
 
     sections = []
-    if names := [name for name in WORKLOADS if re.search(options.only, name)]:
+    if names := [name for name in CALLS if re.search(options.only, name)]:
         list(measure_size("warm-up", WARM_UP, names, options.forms))
-        rows = [row for size in options.sizes for row in measure_size(size, SIZES[size], names, options.forms)]
+        rows = []
+        for size in options.sizes:
+            rows += measure_size(size, SIZES[size], names, options.forms if size == "usual" else [ANNDATA])
         for part, lines in summary(pd.DataFrame(rows), options.clock).groupby(
-            lambda call: call[1:].split(".")[0], sort=False
+            lambda call: re.split("[. ]", call[1:])[0], sort=False
         ):
-            sections += [f"## `{part}`", table(lines)]
+            sections += [f"## `{part}`", table(lines.dropna(axis="columns", how="all"))]
     if re.search(options.only, COLD_START):
-        chain = "The chain is that of the README, from simulating the data to `tl.blade`, with the imports it triggers."
+        chain = (
+            "Each row is a new Python process, timed from its start. The chain is that of the README, from simulating "
+            "the data to `tl.differential_expression`. The command deconvolves nine real blood samples with "
+            "`--reference blood`. The first run finds no compiled kernels."
+        )
         sections += ["## Cold start", chain, table(cold_start(), digits=2)]
     if sys.argv[1:]:
         print(*sections, sep="\n\n")
         return
     write_page(
         "Every function",
-        f"Each public function runs once, after a warm-up, on simulated data of {N_TYPES} cell types:",
-        table(pd.DataFrame(SIZES).T.set_axis(["genes", "cells", "sorted samples", "bulk samples"], axis="columns")),
-        "A cell of the tables reads small / usual / tenfold. The two ratios show how the time on an AnnData grows from "
-        "one size to the next; 10× is in step with the data. The peak is the rise in resident memory, on the input "
-        "that needs most. An empty cell is an input that the function does not take, and a function of files or tables "
-        "stands under AnnData. Plots include rendering. `tl.fit_convolution` fits 2 genes, `datasets.atlas` simulates "
-        "a tenth of the cells, and `io.read_hbcc` reads a tenth of the samples.",
+        "Each public function and command runs once, after a warm-up, on simulated data of these sizes:",
+        table(
+            pd.DataFrame(SIZES)
+            .T.rename(TITLES)
+            .set_axis(["genes", "types", "cells", "sorted samples", "bulk samples"], axis="columns")
+        ),
+        "Times are in seconds. The last three are at the usual size, with the input in a MuData, in a backed file and "
+        "in a Dask array; an empty cell is an input that the call does not take. The peak is the largest rise in "
+        "resident memory. Plots include rendering, and `scsig deconvolve` includes a comparison of two groups. "
+        "`tl.fit_convolution` fits 2 genes in 7 types, `datasets.atlas` simulates a tenth of the cells, and "
+        "`io.read_hbcc` reads a tenth of the samples.",
         *sections,
         "## Not timed",
         "\n".join(f"- `{name}` {reason}." for name, reason in EXCLUDED.items()),

@@ -98,7 +98,7 @@ if __name__ == "__main__":
     cases = [(4000, 5, "CSR", True), (4000, 5, "dense", True), (20_000, 10, "CSR", True), (20_000, 10, "CSC", False)]
     cases.append((200_000, 50, "CSR", False))
     rows = [beside_peers(simulated(*case[:3]), *case[2:]) for case in cases]
-    in_memory = pd.DataFrame([*rows, beside_peers(real("cells/hao"), "CSR, real", with_decoupler=True)])
+    in_memory = pd.DataFrame([*rows, beside_peers(real("cells/kang"), "CSR, real", with_decoupler=True)])
     on_disk = {}
     for name, suffix in {"backed h5ad": "h5ad", "lazily read zarr": "zarr"}.items():
         with tempfile.TemporaryDirectory() as folder:
@@ -108,7 +108,7 @@ if __name__ == "__main__":
         "Speed of pseudobulk",
         "## In memory",
         f"Simulated counts of {_inputs.N_GENES:,} genes, 1,500 found per cell, summed by donor and cell type, "
-        "and in the last row blood cells of Hao et al. scsig also finds over how many cells each sum is spread, which "
+        "and in the last row blood cells of Kang et al. scsig also finds over how many cells each sum is spread, which "
         "the peers do not. The "
         "ratios are the peer's time over that of `pp.pseudobulk` with all its checks; the sums are verified to be "
         f"equal. The peers are `scanpy.get.aggregate` ({version('scanpy')}) and `decoupler.pp.pseudobulk` "
