@@ -178,6 +178,12 @@ def test_annotation_in_a_filtered_table_is_told_by_its_values(tmp_path, kind, n_
         scsig.io.read_counts(path)
 
 
+def test_an_empty_sample_does_not_hide_annotation(tmp_path):
+    filtered_table(3).assign(empty=np.nan, x7=np.arange(2000) % 9 + 1).to_csv(path := tmp_path / "counts.csv")
+    with pytest.raises(ValueError, match="'x7' may be annotation"):
+        scsig.io.read_counts(path)
+
+
 def test_samples_may_differ_in_every_way_that_real_ones_do(tmp_path):
     random, table = np.random.default_rng(1), filtered_table(3)
     failed = random.multinomial(40, table["s0"] / table["s0"].sum())

@@ -23,6 +23,7 @@ def find_annotation(values: Floats) -> Ints:
     """Return which of columns × genes ``values`` are no samples, as most of the other columns show."""
     position = np.arange(len(values))
     ends = np.flatnonzero(np.minimum(position, position[::-1]) < _COLUMNS_AT_EACH_END)
+    ends = ends[np.isfinite(values[ends]).mean(axis=1) > 0.1]  # An empty column would leave no gene to compare on.
     values = values[ends]
     values = values[:, np.isfinite(values).all(axis=0)]
     silent = 2 * np.count_nonzero(values, axis=0) <= len(values)
