@@ -11,11 +11,13 @@ from .engine import Lesson
 from .fit import cohort_mixture, plain_mixture, shared_variance
 from .inputs import Samples
 from .likelihood import Mixture, Residuals, open_evidence, refit_genes, residuals, sum_of_products
-from .model import Model, agreement
+from .model import Components, Model, agreement
 
-_ROUNDS = 2
+_ROUNDS = 3
 _LARGEST_MOVE = 4.0  # On the log scale.
 _LEAST_IN_TUMOUR = 0.04  # Of the bulk's expression of a gene, per unit of RNA. Chosen on mixtures of tumours' states.
+_READS_IN_TUMOUR = 2.0  # What a pure tumour is expected to add to any gene. Chosen on the same mixtures.
+_USUAL_CONTRAST = 0.8  # The log SD of a gene between types, markers aside. Chosen on sorted cells and mixtures.
 
 
 class CohortProfiles:
@@ -44,7 +46,7 @@ class CohortProfiles:
         mixture = replace(
             plain_mixture(model), profiles=profiles, offset=offset, shared_variance=shared_variance(centre)
         )
-        return _sample_parts(samples, mixture, amounts.astype(np.float32))
+        return _sample_parts(samples, mixture, amounts.astype(np.float32), model.components)
 
 
 def _cohort_profiles(model: Model, samples: Samples, relative: Floats, centre: Centre) -> Mixture:
@@ -54,6 +56,7 @@ def _cohort_profiles(model: Model, samples: Samples, relative: Floats, centre: C
     variance = (model.cohort_variance + priors.TYPE_SHARE_OF_MISMATCH * centre.mismatch) * ~is_open[:, None]
     # Donors' states go with their composition, so across studies a gene's slope against the amounts misleads.
     trust = 1 / (1 + priors.SAMPLES_PER_SLOPE * (1 - agreement(centre.mismatch)))
+    model = _drawn_together(model, variance, np.exp(centre.log_amounts))
     mixture, evidence, learnt = plain_mixture(model), None, np.zeros_like(variance)
     for done in range(_ROUNDS + 1):
         mean_fit = fit_pooled(model, pooled, len(samples), centre, evidence)
@@ -68,6 +71,21 @@ def _cohort_profiles(model: Model, samples: Samples, relative: Floats, centre: C
             evidence = open_evidence(fit, shares, relative, is_open, 1.0)
             learnt = _known_shifts(fit, mixture, relative, variance * trust, learnt)
     return mixture
+
+
+def _drawn_together(model: Model, variance: Floats, amounts: Floats) -> Model:
+    """Shrink the reference's differences between known types by the part that is likely error, of this ``variance``.
+
+    True differences are taken to follow Student's t: most are small, and a marker's large one is barely shrunk. Each
+    gene keeps its expected sum at these ``amounts``.
+    """
+    known, freedom = ~model.components.is_open, priors.TAIL_FREEDOM
+    logs, spread = np.log(model.profiles[known]), variance[known] + _USUAL_CONTRAST**2
+    contrast = logs - np.average(logs, axis=0, weights=np.sqrt(amounts[known, None]) / spread)
+    drawn = np.exp(logs - variance[known] * (freedom + 1) * contrast / (freedom * spread + contrast**2))
+    profiles = model.profiles.copy()
+    profiles[known] = drawn * (amounts[known] @ profiles[known]) / (amounts[known] @ drawn)
+    return replace(model, profiles=profiles)
 
 
 def _tilted(shares: Floats, shifts: Floats, is_open: Bools) -> Floats:
@@ -97,15 +115,18 @@ def _known_shifts(fit: Residuals, mixture: Mixture, relative: Floats, variance: 
     return (so_far + (variance * pull[..., 0].T - so_far).clip(-1, 1)).astype(np.float32)
 
 
-def _sample_parts(samples: Samples, mixture: Mixture, relative: Floats) -> Floats:
+def _sample_parts(samples: Samples, mixture: Mixture, relative: Floats, components: Components) -> Floats:
     """Put each sample's residual on the components that make most of the gene and vary most."""
     fit = residuals(samples, mixture, relative)
     expected = relative.T[:, :, None] * mixture.profiles[:, None, :]
-    residual = fit.value.clip(-_LARGEST_MOVE, _LARGEST_MOVE)
-    gain = expected / fit.expected * mixture.sample_variance[:, None, :]
-    variance = (
-        np.sum(expected * gain, axis=0) / fit.expected + mixture.shared_variance + samples.one_read / fit.expected
-    )
-    return expected * np.exp(
-        (gain * (residual / (variance + 1e-6))).clip(-_LARGEST_MOVE, _LARGEST_MOVE) + np.nan_to_num(mixture.offset)
-    )
+    # However faint a gene is in the cohort, one patient's tumour may make it.
+    is_tumour = components.is_open & components.is_tumour
+    purity = relative[:, is_tumour] / relative.sum(axis=1, keepdims=True)
+    expected[is_tumour] += (_READS_IN_TUMOUR * samples.one_read * purity).T[:, :, None]
+    total = expected.sum(axis=0)
+    gain = expected / total * mixture.sample_variance[:, None, :]
+    # A donor's types vary together as much as each does by itself.
+    of_donor = mixture.shared_variance + mixture.sample_variance[~mixture.is_open].mean(axis=0)
+    variance = (np.sum(expected * gain, axis=0) + samples.one_read) / total + of_donor
+    moves = gain * (fit.value.clip(-_LARGEST_MOVE, _LARGEST_MOVE) / (variance + 1e-6))
+    return expected * np.exp(moves.clip(-_LARGEST_MOVE, _LARGEST_MOVE) + np.nan_to_num(mixture.offset))
