@@ -121,6 +121,14 @@ def test_changes_are_found_in_their_type_with_their_size(world, bulk):
     assert (world.planted.abs().idxmax(axis=1)[genes.index] == genes["cell_type"]).mean() > 0.9
 
 
+def test_a_gene_that_holds_most_of_a_types_rna_does_not_shrink_its_other_changes():
+    world = World(n_samples=100, seed=16)
+    world.log_mean.iloc[1, 1] = world.logs[:, 1, 1] = np.log(2 * np.exp(world.log_mean["B"]).sum())
+    true = world.calls(world.change(np.arange(300, 340), ["B"], 1.2).bulk(purify="cohort")).query("truth != 0")
+    assert len(true) > 30
+    assert true["log2_fold_change"].median() == pytest.approx(1.2, rel=0.2)
+
+
 @pytest.mark.parametrize("n_samples", [20, 300])
 def test_composition_alone_changes_no_gene(n_samples):
     bulk = World(n_samples, more=3).bulk(purify="cohort")
@@ -187,6 +195,56 @@ def test_an_interaction_is_told_from_the_main_effects_in_repeated_samples():
     calls = world.calls(world.bulk(purify="cohort"), **design)
     assert (calls["truth"] != 0).sum() > max(30, 0.85 * len(calls))
     assert calls.query("truth != 0")["log2_fold_change"].median() == pytest.approx(1.3, abs=0.4)
+
+
+@pytest.mark.parametrize(
+    ("late_dose", "log2"),
+    [((0, 1), 2.5), ((0, 1), -2.5), ((-1, 0), -2.5), ((1, 2), 1.5)],
+    ids=["one arm rises", "one arm falls", "the other arm rises", "both arms rise"],
+)
+def test_an_interaction_has_its_size_within_the_type_whatever_its_shape(late_dose, log2):
+    world = World(n_samples=120, seed=13)
+    world.obs["arm"] = world.obs["donor"] % 2
+    world.change(np.arange(300, 360), ["B"], log2, world.case * np.take(late_dose, world.obs["arm"]))
+    design = {"design": "~ arm * group", "contrast": [("arm", 1, 0), GROUPS["contrast"]]}
+    true = world.calls(world.bulk(purify="cohort"), **design).query("truth != 0")
+    assert len(true) > 30
+    assert true["log2_fold_change"].median() == pytest.approx(log2, rel=0.2)
+    assert true.eval("lower <= truth <= upper").mean() >= 0.9
+
+
+def partly_paired(seed, n_pairs):
+    """Forty samples, of which the first are pairs. Donors differ, and in a tenth of the genes very much."""
+    world, index = World(n_samples=40, seed=seed), np.arange(40)
+    donors = world.obs["donor"] = np.where(index < 2 * n_pairs, index // 2, index)
+    donor_sd = np.where(np.arange(N_GENES) % 10, 0.05, 0.8)
+    world.logs += world.random.normal(0, donor_sd, (40, N_GENES))[donors, :, None]
+    return world
+
+
+def test_a_partly_paired_design_uses_the_pairs_and_the_other_donors():
+    world = partly_paired(seed=14, n_pairs=9)
+    bulk = world.change(np.arange(300, 400), TYPES, np.tile([0.2, -0.2], 50)).bulk(purify="cohort")
+    errors = []
+    for part in bulk, bulk[:18], bulk[18:]:
+        genes = expression(part, "gene", donor_key="donor").set_index("gene")
+        errors.append((genes["log2_fold_change"] - world.planted["A"]).abs().median())
+    assert errors[0] < 0.9 * min(errors[1:])
+
+
+def test_donors_traits_are_no_change_in_a_partly_paired_design():
+    bulk, random = partly_paired(seed=15, n_pairs=6).bulk(purify="cohort"), np.random.default_rng(0)
+    of_traits, of_types = [], []
+    for repeat in range(40):
+        bulk.obs["group"] = np.r_[
+            random.permuted([["case", "control"]] * 6, axis=1).ravel(), random.permutation(["case", "control"] * 14)
+        ]
+        of_types.append(abundance(bulk, donor_key="donor")["pvalue"])
+        if repeat < 6:
+            genes = expression(bulk, "gene", donor_key="donor").set_index("gene")
+            of_traits.append(genes["pvalue"].filter(bulk.var_names[::10]))
+    for pvalues in of_traits, of_types:
+        assert 0.03 < (pd.concat(pvalues) < 0.1).mean() < 0.14
 
 
 def test_a_third_group_and_a_batch_do_not_pass_for_the_contrast():

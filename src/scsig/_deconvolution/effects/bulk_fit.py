@@ -44,6 +44,10 @@ class BulkFit:
         self.whitening = Whitening.of(comparison)
         self.expression = np.nanmean(genes.logs, axis=1)
         self.profiles = genes.prior + (self.expression - np.log(np.exp(genes.prior) @ shares.mean(axis=0)))[:, None]
+        # The data cannot tell a depth that follows a type's share from that type making more of every gene. So set each
+        # row's depth by the reference first. It matters where a few genes, such as insulin, hold much of a type's RNA.
+        abundant = self.beyond_composition()[self.expression >= np.median(self.expression)]
+        self.logs -= np.median(abundant - abundant.mean(axis=1, keepdims=True), axis=0)
         self.effect = np.zeros(len(self.expression))
         self.variance: Floats = np.nanvar(genes.logs, axis=1) / 2 + 1e-4  # Of each gene's noise.
         self.freedom: Floats = np.ones(len(self.expression))  # Of that variance.

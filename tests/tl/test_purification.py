@@ -1,0 +1,39 @@
+"""Purified profiles against the cells that the bulk was made of."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+import scsig
+
+
+def test_a_references_chance_differences_shrink_and_its_markers_stay():
+    random, genes = np.random.default_rng(0), [f"gene{i}" for i in range(1500)]
+    logs = pd.DataFrame(random.normal(5, 1, (1500, 1)) + random.normal(0, 0.2, (1500, 4)), genes, list("ABCD"))
+    logs.iloc[:200] += 6 * np.tile(np.eye(4), (50, 1)) - 4
+    mixed = random.dirichlet(np.full(4, 200), 6) @ np.exp(logs.T.to_numpy())
+    bulk = AnnData(random.poisson(10 * mixed).astype(float), var=logs[[]])
+    noisy = logs + random.normal(0, 0.6, logs.shape) + random.normal(0, 0.8, (1500, 1))
+    scsig.tl.blade(bulk, scsig.pp.reference_from_moments(noisy, 0 * logs + 0.2), purify="cohort")
+
+    truth, given, found = (
+        part.sub(part.mean(axis=1), axis=0) for part in (logs, noisy, np.log(scsig.get.profiles(bulk)))
+    )
+    assert (found - truth)[200:].std().mean() < 0.95 * (given - truth)[200:].std().mean()
+    assert np.ptp(found[:200], axis=1).mean() > 0.9 * 6
+
+
+def test_every_type_follows_real_donors_sorted_cells_better_than_the_bulk(real):
+    bulk, own, others = real("bulk/hoek"), real("sorted/hoek"), real("sorted/blood_studies")
+    others = others[others.obs["study"] != "Hoek2015"]
+    genes = bulk.var_names.intersection(own.var_names).intersection(others.var_names)[::4]
+    scsig.tl.blade(bulk, scsig.tl.fit_multilevel(others[:, genes].copy(), copy=True))
+    for label, name in {"b_cell": "B", "t_cell": "T", "monocyte": "Monocyte", "natural_killer": "NK"}.items():
+        purified, cells = scsig.get.purified(bulk, name).to_df(), own[own.obs["cell_type"] == label]
+        cells = cells.to_df().set_axis(cells.obs["bulk_sample"].astype(str))
+        truth, purified, itself = (
+            np.log1p(1e6 * part.div(part.sum(axis=1), axis=0))
+            for part in (table[purified.columns] for table in (cells, purified, bulk.to_df()))
+        )
+        truth = truth[truth.loc[:, truth.mean() > 4].var().nlargest(150).index]
+        assert purified.corrwith(truth).mean() > itself.corrwith(truth).mean()
