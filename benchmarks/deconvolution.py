@@ -5,8 +5,7 @@ import itertools
 import _testbed as testbed
 import numpy as np
 import pandas as pd
-from _common import DATA, real, table, write_page
-from anndata import AnnData
+from _common import DATA, table, write_page
 from scipy.optimize import nnls
 
 import scsig
@@ -187,58 +186,5 @@ It is lower in {(ratio < 1).mean():.0%} of the single runs, and at worst
 """
 
 
-def log_cpm(values):
-    return np.log1p(1e6 * values.div(values.sum(axis=1), axis=0))
-
-
-def purification():
-    rows = []
-    for name, study, groups in [("linsley", "Linsley2014", "Neu Mono B T"), ("hoek", "Hoek2015", "Mono B T NK")]:
-        samples, reference = real(f"sorted/{name}"), testbed.sorted_reference("blood_studies", study)
-        counts = samples.to_df().set_axis(samples.obs["donor" if name == "linsley" else "bulk_sample"].astype(str))
-        labels = (
-            samples.obs["cell_type"].astype(str).replace(testbed.GROUPS[name]).replace(["CD4", "CD8"], "T").to_numpy()
-        )
-        bulk = AnnData(counts[labels == "Whole Blood"].rename_axis(None)) if name == "linsley" else real("bulk/hoek")
-        scsig.tl.fit_multilevel(reference)
-        scsig.tl.blade(bulk, reference)
-        for group in groups.split():
-            cell_type = next(label for label, own in testbed.GROUPS["blood_studies"].items() if own == group)
-            purified = scsig.get.purified(bulk, cell_type).to_df().dropna(axis="columns")
-            genes = purified.columns.intersection(counts.columns).intersection(reference.var_names)
-            truth = log_cpm(counts.loc[labels == group, genes].groupby(level=0).sum().loc[bulk.obs_names])
-            purified, itself = log_cpm(purified[genes]), log_cpm(bulk.to_df()[genes])
-            prior = log_cpm(np.exp(reference.varm["multilevel_mean"].loc[genes, [cell_type]].T)).iloc[0]
-            expressed = genes[np.expm1(truth).mean() > 20]
-            variable = truth[expressed].var().nlargest(500).index
-            rows.append(
-                {
-                    "cohort": study,
-                    "type": cell_type,
-                    "r, purified": purified[variable].corrwith(truth[variable]).mean(),
-                    "r, bulk": itself[variable].corrwith(truth[variable]).mean(),
-                    "RMSE, purified": rmse(purified[expressed], truth[expressed]),
-                    "RMSE, prior": rmse(prior[expressed], truth[expressed]),
-                    "gene r, purified": purified.corrwith(truth, axis=1).mean(),
-                    "gene r, prior": truth.corrwith(prior, axis=1).mean(),
-                }
-            )
-    rows = pd.DataFrame(rows)
-    gains = (rows["r, purified"] - rows["r, bulk"]).groupby(rows["cohort"], sort=False).mean()
-    return f"""
-## Purification
-
-Whole blood (Linsley 2014) and PBMC (Hoek 2015) against the same donors' sorted cells, with a reference of sorted
-cells from other studies, all as log(1 + CPM). r is per gene across samples, averaged over each type's 500 most
-variable genes above 20 CPM. RMSE is over all genes above 20 CPM. Gene r is the BLADE paper's measure, correlation
-across genes, which the prior scores well on without seeing the bulk. Purified profiles are in the bulk's unit. Hoek's
-bulk is TPM and its sorted cells are counts, so there the RMSE also holds the effect of gene length.
-
-{table(rows, index=False, digits=2)}
-
-The mean gain in r over the bulk itself is {" and ".join(f"{gain:.3f} ({name})" for name, gain in gains.items())}.
-"""
-
-
 if __name__ == "__main__":
-    write_page("Deconvolution accuracy", fractions(), unknown_content(), pure_samples(), simulation(), purification())
+    write_page("Deconvolution accuracy", fractions(), unknown_content(), pure_samples(), simulation())

@@ -105,8 +105,8 @@ constants of purification were chosen on these five cohorts.
 
 ## Do profiles follow the donors?
 
-r is a gene's correlation across donors, averaged over the type's {N_VARIABLE} most variable genes above {LEAST_CPM} CPM.
-The baseline is the bulk itself, which already follows whatever a donor's types have in common.
+r is a gene's correlation across donors, averaged over the type's {N_VARIABLE} most variable genes above
+{LEAST_CPM} CPM. The baseline is the bulk itself, which already follows whatever a donor's types have in common.
 
 {table(gains)}
 

@@ -1,63 +1,84 @@
-"""Read what `tl.blade` stored, for a comparison of groups."""
+"""Read what a deconvolution stored. Tables and arrays have a row for every sample or gene of the bulk."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._arrays import Bools, Floats
-from .._data import deconvolved, keys, storage
-from .._data.source import Source
-from .._deconvolution.simplex import normalise
+from . import deconvolved, keys, storage
+from .source import Source
 
 
 @dataclass(frozen=True)
-class Deconvolution:
-    """A stored deconvolution. Arrays over samples hold only those that it could fit."""
+class StoredDeconvolution:
+    """The result of `tl.blade` or of a linear method. A ``part`` is one of the names in `deconvolved`."""
 
     source: Source
     key: str
     record: Mapping[str, Any]
-    samples: Bools  # Over the bulk's rows.
-    cell_types: pd.Index
 
     @classmethod
-    def read(cls, source: Source, key: str) -> "Deconvolution":
+    def read(cls, source: Source, key: str) -> "StoredDeconvolution":
         """Find the result ``key``."""
-        record = deconvolved.read_record(source, key)
-        if keys.slot(key, deconvolved.COVARIANCE[deconvolved.RNA_SHARES]) not in source.adata.obsm:
-            raise KeyError(f"The result {key!r} has no uncertainty. Groups are compared after `scsig.tl.blade`.")
-        shares = storage.read_table(source.adata, "obsm", keys.slot(key, deconvolved.RNA_SHARES))
-        return cls(source, key, record, shares.notna().all(axis=1).to_numpy(), shares.columns)
+        return cls(source, key, deconvolved.read_record(source, key))
 
-    def composition(self, part: str) -> tuple[Floats, Floats]:
-        """Return samples × types fractions or RNA shares, and the covariance of each sample's own error."""
-        adata, n_types = self.source.adata, len(self.cell_types)
-        values = storage.read_table(adata, "obsm", keys.slot(self.key, part)).to_numpy()
-        # Format 1 has only the whole covariance, with the error that the cohort shares.
-        has_own = keys.slot(self.key, deconvolved.OWN_COVARIANCE) in adata.obsm
-        name = keys.slot(self.key, deconvolved.OWN_COVARIANCE if has_own else deconvolved.COVARIANCE[part])
-        covariance = np.asarray(adata.obsm[name])[self.samples].reshape(-1, n_types, n_types)
-        return normalise(values[self.samples], covariance) if has_own else (values[self.samples], covariance)
+    @cached_property
+    def cell_types(self) -> pd.Index:
+        """Return the types, under their true labels."""
+        return self.by_sample(deconvolved.FRACTIONS).columns
 
-    def totals(self) -> pd.DataFrame:
-        """Mark the types that each type and each parent sums."""
-        members = np.vstack([np.eye(len(self.cell_types)), *self.record["members"]])
-        return pd.DataFrame(members, [*self.cell_types, *self.record["parents"]], self.cell_types)
+    @cached_property
+    def fitted(self) -> Bools:
+        """Mark the samples that could be deconvolved."""
+        part = deconvolved.RNA_SHARES if self.has("obsm", deconvolved.RNA_SHARES) else deconvolved.FRACTIONS
+        return self.by_sample(part).notna().all(axis=1).to_numpy()
+
+    def has(self, kind: str, part: str) -> bool:
+        """Tell whether ``part`` is in the bulk's ``obsm``, ``varm`` or ``layers``, as ``kind`` says."""
+        return keys.slot(self.key, part) in getattr(self.source.adata, kind)
+
+    def by_sample(self, part: str) -> pd.DataFrame:
+        """Return a samples × types table."""
+        return storage.read_table(self.source.adata, "obsm", keys.slot(self.key, part))
+
+    def by_gene(self, part: str) -> pd.DataFrame:
+        """Return a genes × types table."""
+        if not self.has("varm", part):
+            raise KeyError(
+                f"The result {self.key!r} has no profiles. Run `scsig.tl.blade` with `purify=True` or 'cohort'."
+            )
+        return storage.read_table(self.source.adata, "varm", keys.slot(self.key, part))
+
+    def purified(self, cell_type: str) -> Floats:
+        """Return one type's samples × genes expression, NaN where it was not purified."""
+        if not self.has("layers", cell_type):
+            raise KeyError(
+                f"The result {self.key!r} has no profiles of samples. Run `scsig.tl.blade` with `purify=True`."
+            )
+        return np.asarray(self.source.adata.layers[keys.slot(self.key, cell_type)])
+
+    def covariance(self, part: str) -> Floats:
+        """Return a samples × types × types covariance."""
+        if not self.has("obsm", part):
+            raise KeyError(f"The result {self.key!r} has no uncertainty. Only `scsig.tl.blade` estimates it.")
+        return np.asarray(self.source.adata.obsm[keys.slot(self.key, part)]).reshape(-1, *[len(self.cell_types)] * 2)
+
+    def members(self, *, parents: bool) -> pd.DataFrame:
+        """Mark the types that each total sums: the types themselves and, on request, the hierarchy's parents."""
+        types = self.cell_types
+        if not parents or not len(self.record.get("parents", ())):
+            return pd.DataFrame(np.eye(len(types)), types, types)
+        names = types.append(pd.Index(self.record["parents"]))
+        return pd.DataFrame(np.vstack([np.eye(len(types)), self.record["members"]]), names, types)
 
     def unexplained(self) -> Floats:
-        """Return each sample's share of RNA that no type accounts for, 0 where that is unknown."""
-        column = self.source.column(keys.slot(self.key, deconvolved.UNEXPLAINED))
-        return np.nan_to_num(column.to_numpy(float)[self.samples])
-
-    def expected_profiles(self) -> tuple[Floats, Floats]:
-        """Return genes × types expression per unit of RNA as the reference predicts it, and its log SD; or NaN."""
-        adata, name = self.source.adata, keys.slot(self.key, deconvolved.PRIOR_PROFILES)
-        unknown = np.full((adata.n_vars, len(self.cell_types)), np.nan)
-        if name not in adata.varm:
-            return unknown, unknown
-        profiles = storage.read_table(adata, "varm", name).to_numpy(float)
-        log_sd = storage.read_table(adata, "varm", keys.slot(self.key, deconvolved.PRIOR_SD)).to_numpy(float)
-        return profiles, log_sd
+        """Return each sample's share of RNA that no type accounts for."""
+        name = keys.slot(self.key, deconvolved.UNEXPLAINED)
+        if not self.source.has_column(name):
+            raise KeyError(f"The result {self.key!r} has no unexplained share. Only `scsig.tl.blade` estimates it.")
+        # Format 1 gave a failed library fractions, and no unexplained share.
+        return np.where(self.fitted, np.nan_to_num(self.source.column(name).to_numpy(float)), np.nan)

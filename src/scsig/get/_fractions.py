@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from .._data import deconvolved, keys, storage
+from .._data import deconvolved, keys
 from .._data.messages import require_choice, warn
 from .._data.source import Data, Source
+from .._data.stored_deconvolution import StoredDeconvolution
 from .._deconvolution import simplex
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def fractions(
     stored = _read(bulk, key, kind, parents, modality)
     table = stored.table(stored.totals)
     if unexplained:
-        share = stored.unexplained()
+        share = stored.result.unexplained()
         table *= 1 - share[:, None]
         table[deconvolved.UNEXPLAINED] = share
     return table
@@ -150,8 +151,7 @@ def unresolved_types(bulk: Data, *, key: str = keys.BLADE, modality: str | None 
 
 @dataclass(frozen=True)
 class _Stored:
-    source: Source
-    key: str
+    result: StoredDeconvolution
     part: str
     kind: str
     names: pd.Index
@@ -160,30 +160,20 @@ class _Stored:
     hidden_sd: float
 
     def table(self, values: Floats) -> pd.DataFrame:
-        table = pd.DataFrame(values, index=self.source.adata.obs_names, columns=self.names)
+        table = pd.DataFrame(values, index=self.result.source.adata.obs_names, columns=self.names)
         table.attrs["kind"] = self.kind
         return table
 
-    def unexplained(self) -> Floats:
-        name = keys.slot(self.key, deconvolved.UNEXPLAINED)
-        if not self.source.has_column(name):
-            raise KeyError(f"The result {self.key!r} has no unexplained share. Only `scsig.tl.blade` estimates it.")
-        # Format 1 gave a failed library fractions, and no unexplained share.
-        return np.where(np.isnan(self.totals[:, 0]), np.nan, np.nan_to_num(self.source.column(name).to_numpy(float)))
-
     def covariance(self) -> Floats:
-        name = keys.slot(self.key, deconvolved.COVARIANCE[self.part])
-        if name not in self.source.adata.obsm:
-            raise KeyError(f"The result {self.key!r} has no uncertainty. Only `scsig.tl.blade` estimates it.")
-        return np.asarray(self.source.adata.obsm[name]).reshape(-1, *[self.members.shape[1]] * 2)
+        return self.result.covariance(deconvolved.COVARIANCE[self.part])
 
 
 def _read(bulk: Data, key: str, kind: str, parents: bool, modality: str | None) -> _Stored:
     require_choice("kind", kind, (deconvolved.CELLS, deconvolved.RNA))
     source = Source(bulk, modality)
-    record = deconvolved.read_record(source, key)
+    result = StoredDeconvolution.read(source, key)
     part = deconvolved.FRACTIONS
-    if kind == deconvolved.RNA and keys.slot(key, deconvolved.RNA_SHARES) in source.adata.obsm:
+    if kind == deconvolved.RNA and result.has("obsm", deconvolved.RNA_SHARES):
         part = deconvolved.RNA_SHARES
     elif deconvolved.kind_of(source, key) != kind:
         kind = deconvolved.RNA
@@ -191,12 +181,8 @@ def _read(bulk: Data, key: str, kind: str, parents: bool, modality: str | None) 
             "These are shares of RNA and not fractions of cells, since RNA per cell is unknown. Ask for "
             '`kind="rna"`, or deconvolve with `rna_per_cell`.'
         )
-    table = storage.read_table(source.adata, "obsm", keys.slot(key, part))
-    names, members = table.columns, np.eye(table.shape[1])
-    if parents:
-        if not len(record.get("parents", ())):
-            raise ValueError("This result has no hierarchy. Pass `hierarchy` to `scsig.tl.blade`.")
-        names, members = names.append(pd.Index(record["parents"])), np.vstack([members, record["members"]])
-    return _Stored(
-        source, key, part, kind, names, members, table.to_numpy() @ members.T, float(record.get("hidden_sd", 0))
-    )
+    if parents and not len(result.record.get("parents", ())):
+        raise ValueError("This result has no hierarchy. Pass `hierarchy` to `scsig.tl.blade`.")
+    members, hidden_sd = result.members(parents=parents), float(result.record.get("hidden_sd", 0))
+    totals = result.by_sample(part).to_numpy() @ members.to_numpy().T
+    return _Stored(result, part, kind, members.index, members.to_numpy(), totals, hidden_sd)

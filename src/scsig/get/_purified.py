@@ -12,16 +12,14 @@ from anndata import AnnData
 from .._data import compared, deconvolved, keys, storage
 from .._data.messages import unknown_name
 from .._data.source import Data, Source
-from .._deconvolution.effects.reassign import reassign
-from .._parallel import map_blocks
+from .._data.stored_deconvolution import StoredDeconvolution
+from .._deconvolution.effects.reassign import Changes, reassign
 from ._effects import read_comparison
 
 if TYPE_CHECKING:
     from mudata import MuData
 
     from .._arrays import Floats
-
-_VALUES_IN_A_BLOCK = 200_000
 
 
 def purified(
@@ -58,10 +56,10 @@ def purified(
     >>> scsig.get.purified(bulk, log_mean.columns[0]).shape
     (20, 500)
     """
-    source, cell_type = Source(bulk, modality), str(cell_type)
-    if cell_type not in (cell_types := _cell_types(source.adata, key)):
-        raise unknown_name("cell type", cell_type, cell_types)
-    return _as_anndata(source.adata, key, cell_type, sample_profiles(source, key, [cell_type], effects)[0])
+    stored, cell_type = StoredDeconvolution.read(Source(bulk, modality), key), str(cell_type)
+    if cell_type not in stored.cell_types:
+        raise unknown_name("cell type", cell_type, stored.cell_types)
+    return _as_anndata(stored, cell_type, sample_profiles(stored.source, key, [cell_type], effects)[0])
 
 
 def purified_mudata(
@@ -89,10 +87,10 @@ def purified_mudata(
     """
     from mudata import MuData
 
-    source, modalities = Source(bulk, modality), {}
-    cell_types = list(_cell_types(source.adata, key))
-    for cell_type, values in zip(cell_types, sample_profiles(source, key, cell_types, effects), strict=True):
-        profile = _as_anndata(source.adata, key, cell_type, values)
+    stored, modalities = StoredDeconvolution.read(Source(bulk, modality), key), {}
+    cell_types = list(stored.cell_types)
+    for cell_type, values in zip(cell_types, sample_profiles(stored.source, key, cell_types, effects), strict=True):
+        profile = _as_anndata(stored, cell_type, values)
         profile.uns[keys.CELL_TYPE] = cell_type
         modalities[keys.escape(cell_type)] = profile
     # Samples and genes are both shared between the modalities.
@@ -121,60 +119,44 @@ def profiles(bulk: Data, *, key: str = keys.BLADE, modality: str | None = None) 
     >>> scsig.get.profiles(bulk).shape
     (500, 3)
     """
-    adata = Source(bulk, modality).adata
-    storage.read_record(adata, key, "tl.blade")
-    if keys.slot(key, deconvolved.PROFILES) not in adata.varm:
-        raise KeyError(f"The result {key!r} has no profiles. Run `scsig.tl.blade` with `purify=True` or 'cohort'.")
-    return storage.read_table(adata, "varm", keys.slot(key, deconvolved.PROFILES)).dropna(how="all")
+    return StoredDeconvolution.read(Source(bulk, modality), key).by_gene(deconvolved.PROFILES).dropna(how="all")
 
 
 def sample_profiles(source: Source, key: str, cell_types: Sequence[str], effects: str | None) -> Sequence[Floats]:
     """Return samples × genes for each of ``cell_types``, in the shape of the bulk and NaN where not purified."""
-    adata = source.adata
-    shares = storage.read_table(adata, "obsm", keys.slot(key, deconvolved.RNA_SHARES))
-    if keys.slot(key, cell_types[0]) not in adata.layers:
-        raise KeyError(f"The result {key!r} has no profiles of samples. Run `scsig.tl.blade` with `purify=True`.")
+    stored = StoredDeconvolution.read(source, key)
     if effects is None:
-        return [np.asarray(adata.layers[keys.slot(key, name)]) for name in cell_types]
+        return [stored.purified(name) for name in cell_types]
+    layers = [stored.purified(name) for name in stored.cell_types]
+    shares, wanted = stored.by_sample(deconvolved.RNA_SHARES).to_numpy(), stored.cell_types.get_indexer(cell_types)
+    return list(reassign(layers, shares, _changes(stored, effects), wanted))
 
+
+def _changes(stored: StoredDeconvolution, effects: str) -> Changes:
+    """Read the test of expression that is stored under ``effects``."""
+    source = stored.source
     record = read_comparison(source, effects, "differential_expression")
     log2, probability = (
-        storage.read_table(adata, "varm", keys.slot(effects, part)).fillna(0).T
+        storage.read_table(source.adata, "varm", keys.slot(effects, part)).fillna(0).T
         for part in (compared.LOG2_FOLD_CHANGE, compared.PROBABILITY)
     )
     exposure, weights = (
         source.column(keys.slot(effects, part)).to_numpy(float) for part in (compared.EXPOSURE, compared.WEIGHT)
     )
-    if record["deconvolution"] != key or not log2.index.equals(shares.columns):
-        raise ValueError(f"{effects!r} was not made from the deconvolution {key!r}. Run the test again.")
-    rows = np.isfinite(exposure) & shares.notna().all(axis=1).to_numpy()
+    if record["deconvolution"] != stored.key or not log2.index.equals(stored.cell_types):
+        raise ValueError(f"{effects!r} was not made from the deconvolution {stored.key!r}. Run the test again.")
+    rows = np.isfinite(exposure) & stored.fitted
     if len(np.unique(exposure[rows])) < 2:
         raise ValueError(f"These samples are all in one group of {effects!r}. Select samples after purifying.")
-
-    layers = [np.asarray(adata.layers[keys.slot(key, name)]) for name in shares.columns]
-    result = np.full((len(cell_types), *adata.shape), np.nan, np.float32)
-    sample_parts = shares.to_numpy()[rows].T, exposure[rows], weights[rows]
-
-    def work(genes: slice) -> None:
-        some = np.array([layer[rows, genes] for layer in layers], dtype=float)
-        moved = reassign(some, *sample_parts, np.log(2) * log2.to_numpy()[:, genes], probability.to_numpy()[:, genes])
-        result[:, rows, genes] = moved[shares.columns.get_indexer(cell_types)]
-
-    map_blocks(work, adata.n_vars, max(_VALUES_IN_A_BLOCK // shares.size, 1))
-    return list(result)
+    return Changes(rows, exposure[rows], weights[rows], log2.to_numpy(), probability.to_numpy())
 
 
-def _as_anndata(adata: AnnData, key: str, cell_type: str, values: Floats) -> AnnData:
-    share = storage.read_table(adata, "obsm", keys.slot(key, deconvolved.RNA_SHARES))[cell_type].to_numpy()
-    movement = storage.read_table(adata, "varm", keys.slot(key, deconvolved.MOVEMENT))[cell_type].to_numpy()
+def _as_anndata(stored: StoredDeconvolution, cell_type: str, values: Floats) -> AnnData:
+    adata, share = stored.source.adata, stored.by_sample(deconvolved.RNA_SHARES)[cell_type].to_numpy()
+    movement = stored.by_gene(deconvolved.MOVEMENT)[cell_type].to_numpy()
     samples, genes = np.isfinite(share), np.isfinite(movement)
     return AnnData(
         values[np.ix_(samples, genes)],
         obs=storage.loaded(adata.obs).assign(rna_share=share)[samples].copy(),
         var=storage.loaded(adata.var).assign(movement=movement)[genes].copy(),
     )
-
-
-def _cell_types(adata: AnnData, key: str) -> pd.Index:
-    storage.read_record(adata, key, "tl.blade")
-    return storage.read_table(adata, "obsm", keys.slot(key, deconvolved.FRACTIONS)).columns

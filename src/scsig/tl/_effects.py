@@ -12,13 +12,14 @@ from .._data.limits import require_memory
 from .._data.messages import listing
 from .._data.scale import require_linear
 from .._data.source import Data, Source
+from .._data.stored_deconvolution import StoredDeconvolution
 from .._deconvolution.effects import testable
 from .._deconvolution.effects.abundance import abundance_effects
 from .._deconvolution.effects.components import Components
 from .._deconvolution.effects.expression import ExpressionEffects, expression_effects, needed_memory
 from .._deconvolution.effects.genes import prepare
+from .._deconvolution.simplex import normalise
 from ._effects_design import Contrast, read_design
-from ._effects_inputs import Deconvolution
 
 if TYPE_CHECKING:
     from .._arrays import Bools, Floats
@@ -79,8 +80,8 @@ def differential_abundance(
     """
     source = Source(bulk, modality)
     found, comparison, record = _begin(source, key, key_added, design, contrast, donor_key, level)
-    fractions, covariance = found.composition(deconvolved.FRACTIONS)
-    members = found.totals()
+    fractions, covariance = _composition(found, deconvolved.FRACTIONS)
+    members = found.members(parents=True)
     totals, exposure = fractions @ members.to_numpy().T, comparison.sample_exposure
     is_type = np.arange(len(members)) < len(found.cell_types)
     rare = testable.too_rare(totals, exposure)
@@ -155,9 +156,9 @@ def differential_expression(
     """
     source = Source(bulk, modality)
     found, comparison, record = _begin(source, key, key_added, design, contrast, donor_key, level)
-    shares, covariance = found.composition(deconvolved.RNA_SHARES)
+    shares, covariance = _composition(found, deconvolved.RNA_SHARES)
     exposure = comparison.sample_exposure
-    components = Components.of(shares, found.unexplained())
+    components = Components.of(shares, found.unexplained()[found.fitted])
     rare = testable.too_rare(shares, exposure) | ~components.own
     tied = testable.indistinct(covariance, ~rare) | testable.proportional(shares, ~rare)
     collinear = testable.splits_a_pair(np.eye(len(tied)), tied)
@@ -168,7 +169,7 @@ def differential_expression(
     )
 
     layer = layer or found.record.get("layer") or None
-    values, (profiles, profile_sd) = source.dense(layer)[found.samples], found.expected_profiles()
+    values, (profiles, profile_sd) = source.dense(layer)[found.fitted], _expected_profiles(found)
     require_linear(values, np.nan_to_num(profiles).mean(axis=1), source, layer)
     profiles, profile_sd = components.of_types(profiles), components.of_types(profile_sd)
     tested, genes = prepare(values, components.shares, profiles, profile_sd, comparison)
@@ -180,8 +181,8 @@ def differential_expression(
     log2 = comparison.unit / np.log(2)
     parts = {
         "obs": {
-            compared.EXPOSURE: _spread(exposure / comparison.unit, found.samples),
-            compared.WEIGHT: _spread(comparison.sample_weights(), found.samples),
+            compared.EXPOSURE: _spread(exposure / comparison.unit, found.fitted),
+            compared.WEIGHT: _spread(comparison.sample_weights(), found.fitted),
         },
         "var": _of_genes(effects, tested, found.cell_types[reported], shown, log2),
         "varm": _of_types(effects, tested, found.cell_types, reported, shown, log2),
@@ -192,17 +193,37 @@ def differential_expression(
 
 def _begin(
     source: Source, key: str, key_added: str, design: str, contrast: Contrast, donor_key: str | None, level: float
-) -> tuple[Deconvolution, Comparison, dict[str, Any]]:
+) -> tuple[StoredDeconvolution, Comparison, dict[str, Any]]:
     """Check what both tests are given, and start their record."""
     storage.require_valid_key(key_added)
     if key_added == key:
         raise ValueError(f"uns[{key!r}] holds the deconvolution, which this call would overwrite. Change `key_added`.")
     if not 0 < level < 1:
         raise ValueError(f"`level` must lie between 0 and 1, not {level!r}.")
-    found = Deconvolution.read(source, key)
-    comparison, words = read_design(source, found.samples, design, contrast, donor_key)
+    found = StoredDeconvolution.read(source, key)
+    if not found.has("obsm", deconvolved.COVARIANCE[deconvolved.RNA_SHARES]):
+        raise KeyError(f"The result {key!r} has no uncertainty. Groups are compared after `scsig.tl.blade`.")
+    comparison, words = read_design(source, found.fitted, design, contrast, donor_key)
     record = {"design": design, "contrast": words, "donor_key": donor_key or "", "level": level, "deconvolution": key}
     return found, comparison, record
+
+
+def _composition(found: StoredDeconvolution, part: str) -> tuple[Floats, Floats]:
+    """Return the fitted samples' fractions or RNA shares, and the covariance of each sample's own error."""
+    values = found.by_sample(part).to_numpy()[found.fitted]
+    if found.has("obsm", deconvolved.OWN_COVARIANCE):
+        return normalise(values, found.covariance(deconvolved.OWN_COVARIANCE)[found.fitted])
+    # Format 1 has only the whole covariance, with the error that the cohort shares.
+    return values, found.covariance(deconvolved.COVARIANCE[part])[found.fitted]
+
+
+def _expected_profiles(found: StoredDeconvolution) -> tuple[Floats, Floats]:
+    """Return genes × types expression per unit of RNA as the reference predicts it, and its log SD; or NaN."""
+    if not found.has("varm", deconvolved.PRIOR_PROFILES):
+        unknown = np.full((found.source.adata.n_vars, len(found.cell_types)), np.nan)
+        return unknown, unknown
+    profiles, log_sd = found.by_gene(deconvolved.PRIOR_PROFILES), found.by_gene(deconvolved.PRIOR_SD)
+    return profiles.to_numpy(float), log_sd.to_numpy(float)
 
 
 def _of_genes(effects: ExpressionEffects, tested: Bools, names: pd.Index, shown: Bools, log2: float) -> dict[str, Any]:

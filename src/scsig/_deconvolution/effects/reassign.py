@@ -1,24 +1,51 @@
 """Move the difference between groups, in purified profiles, to the types that it was traced to."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
-from ..._arrays import Floats
+from ..._arrays import Bools, Floats, Ints
+from ..._parallel import map_blocks
 
+_VALUES_IN_A_BLOCK = 200_000
 _ROUNDS = 4
 _LEAST_LEVERAGE = 0.05  # A type whose share of a gene differs less between the groups keeps its expression.
 
 
-def reassign(
-    profiles: Floats, shares: Floats, exposure: Floats, weights: Floats, effects: Floats, probability: Floats
-) -> Floats:
-    """Return types × samples × genes ``profiles`` that follow the ``exposure`` by types × genes log ``effects``.
+@dataclass(frozen=True)
+class Changes:
+    """What a test of expression found."""
 
-    Weighted by the types × samples ``shares``, they keep their sum, so all types share what the effects leave over.
-    ``weights`` sum samples' values to their slope on the exposure, given the covariates. NaN stays NaN.
+    compared: Bools  # samples: those that the next two fields describe
+    exposure: Floats
+    weights: Floats  # They sum samples' values to their slope on the exposure, given the covariates.
+    log2_fold: Floats  # types × genes, per unit of exposure
+    probability: Floats  # types × genes
+
+
+def reassign(profiles: Sequence[Floats], shares: Floats, changes: Changes, wanted: Ints) -> Floats:
+    """Return the ``wanted`` ones of all types' samples × genes ``profiles``, made to follow the ``changes``.
+
+    Weighted by the samples × types ``shares``, the types keep their sum, so all share what the changes leave over.
+    NaN stays NaN, and a sample that was not compared becomes NaN.
     """
+    result, rows = np.full((len(wanted), *profiles[0].shape), np.nan, np.float32), changes.compared
+
+    def work(genes: slice) -> None:
+        some = np.array([profile[rows, genes] for profile in profiles], dtype=float)
+        result[:, rows, genes] = _moved(some, shares[rows].T, changes, genes)[wanted]
+
+    map_blocks(work, result.shape[2], max(_VALUES_IN_A_BLOCK // shares.size, 1))
+    return result
+
+
+def _moved(profiles: Floats, shares: Floats, changes: Changes, genes: slice) -> Floats:
+    """Move the types × samples × genes ``profiles`` of some ``genes``."""
     # In units of two SDs, as in `Comparison`. The samples may be only some of those that were compared.
-    scale, weights = 2 * exposure.std(), weights - weights.mean()
-    exposure, effects = (exposure - exposure.mean()) / scale, effects * scale
+    scale, weights = 2 * changes.exposure.std(), changes.weights - changes.weights.mean()
+    exposure = (changes.exposure - changes.exposure.mean()) / scale
+    effects, probability = np.log(2) * scale * changes.log2_fold[:, genes], changes.probability[:, genes]
     weights = weights / (weights @ exposure)
     logs, shares = np.log(np.nan_to_num(profiles).clip(min=1e-30)), shares[:, :, None]
     total = np.sum(shares * np.exp(logs), axis=0)
