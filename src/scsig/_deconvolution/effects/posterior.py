@@ -21,8 +21,8 @@ class Frequencies:
     changed: Floats  # (types + 1) × folds, as in `Evidence`
 
     @classmethod
-    def learn(cls, evidence: list[Evidence], independence: float) -> "Frequencies":
-        """Find the frequencies by expectation-maximisation.
+    def learn(cls, evidence: list[Evidence], independence: float, mean_fold: float) -> "Frequencies":
+        """Find the frequencies by expectation-maximisation, from a prior with this ``mean_fold``.
 
         All types share one distribution of folds. Changes in several types have another, since their fold is the
         bulk's, which is far smaller than that of a type that changes alone.
@@ -35,7 +35,7 @@ class Frequencies:
         n_genes, n_types = len(changed), changed.shape[1] - 1
         changed = changed.reshape(n_genes, -1)
         prior_accounts = np.r_[np.ones(n_types), n_types]  # Several types are as likely as any one.
-        prior_folds = _shares(np.exp(-np.abs(priors.FOLDS) / priors.MEAN_FOLD) * priors.FOLD_WIDTHS)
+        prior_folds = _shares(np.exp(-np.abs(priors.FOLDS) / mean_fold) * priors.FOLD_WIDTHS)
         found = cls(0.9, 0.1 * np.outer(_shares(prior_accounts), prior_folds))
         for _ in range(_ROUNDS):
             weight = 1 / (np.float32(found.unchanged) * unchanged + changed @ found.changed.astype("f4").ravel())
