@@ -11,14 +11,22 @@ import scsig
 LEVEL = 0.1
 GROUPS = {"design": "~ group", "contrast": ("group", "case", "control")}
 SEEDS = range(100, 102)
-SPLITS = 40
+SPLITS = {"expression": 40, "abundance": 400}
+FOLDS = (1.5, 2, 3, 5, 8)
+INTERACTION = {"design": "~ group * arm", "contrast": [GROUPS["contrast"], ("arm", "second", "first")]}
 SETTINGS = {
     "80 samples": {},
     "80, one type doubled": {"expansion": 2},
     "80, doubled, 1.5-fold": {"expansion": 2, "fold": 1.5},
     "20, doubled": {"expansion": 2, "n_samples": 20},
     "500, doubled": {"expansion": 2, "n_samples": 500},
-    "10 pairs, doubled": {"expansion": 2, "n_samples": 20, "paired": True},
+    "10 pairs, doubled": {"expansion": 2, "n_samples": 20, "n_pairs": 10},
+    "8 pairs and 24 others, doubled": {"expansion": 2, "n_samples": 40, "n_pairs": 8},
+}
+MIXED_SIZES = {
+    "two groups of 40": {"expansion": 2},
+    "interaction, one arm changes": {"n_samples": 120, "interaction": True},
+    "interaction, both arms change": {"n_samples": 120, "interaction": True, "in_first_arm": 1},
 }
 
 
@@ -44,9 +52,13 @@ def interaction_calls(bulk):
     return pd.DataFrame(q.T < LEVEL, bulk.var_names, shares.columns)
 
 
-def counts_of(bulk, truth, paired):
-    pairs, genes = expression(bulk, donor_key="pair" if paired else None)
-    pairs = pairs.assign(truth=truth.stack().loc[pd.MultiIndex.from_frame(pairs[["gene", "cell_type"]])].to_numpy())
+def with_truth(pairs, truth):
+    return pairs.assign(truth=truth.stack().loc[pd.MultiIndex.from_frame(pairs[["gene", "cell_type"]])].to_numpy())
+
+
+def counts_of(bulk, truth):
+    pairs, genes = expression(bulk, donor_key="donor")
+    pairs = with_truth(pairs, truth)
     true, changed, baseline = pairs.query("truth != 0"), truth != 0, interaction_calls(bulk)[truth.columns]
     return pd.Series(
         {
@@ -81,7 +93,7 @@ def rates(counts):
 
 def planted_changes(donors):
     counts = {
-        (name, label): sum(counts_of(*source.cohort(seed, **setting), setting.get("paired")) for seed in SEEDS)
+        (name, label): sum(counts_of(*source.cohort(seed, **setting)) for seed in SEEDS)
         for name, source in donors.items()
         for label, setting in SETTINGS.items()
     }
@@ -105,13 +117,39 @@ The constants were chosen on mixtures of these four sets of donors, with other s
 """
 
 
+def mixed_sizes(donors):
+    calls = {}
+    for label, setting in MIXED_SIZES.items():
+        cohorts = (source.cohort(SEEDS[0], fold=FOLDS, **setting) for source in donors.values())
+        options = INTERACTION if "interaction" in setting else {}
+        calls[label] = pd.concat(with_truth(expression(bulk, **options)[0], truth) for bulk, truth in cohorts)
+    calls = pd.concat(calls, names=["design", None]).reset_index("design")
+    true = calls.query("truth != 0").reset_index(drop=True)
+    true = true.assign(ratio=true.eval("log2_fold_change / truth"), covered=true.eval("lower <= truth <= upper"))
+    by_size = true.groupby([true["truth"].round(1).rename("planted log2"), "design"])
+    cells = by_size.apply(lambda own: f"{own['ratio'].median():.2f}, {own['covered'].mean():.0%} of {len(own)}")
+    false = (calls["truth"] == 0).groupby(calls["design"], sort=False).mean()
+    return f"""
+## Sizes of changes
+
+Here each changed gene has one of the folds {", ".join(map(str, FOLDS))}, up or down, in one cohort of each set of
+donors. The interactions have four groups of 30. Where both arms change, the second changes twice as much on the log
+scale. At most {false.max():.0%} of a design's calls are false. The constants were chosen on such cohorts, with other
+seeds.
+
+A cell gives the median of the estimate over the truth, and the share of true calls whose 90% interval holds the truth.
+A small change is called only where it happens to look large, so its estimate is too high.
+
+{table(cells.unstack()[list(MIXED_SIZES)])}
+"""
+
+
 def any_call(cohorts, **options):
-    found = [
-        [*(len(calls) > 0 for calls in expression(bulk, **options)), abundance(bulk, **options)["qvalue"].min() < LEVEL]
-        for bulk in cohorts
-    ]
-    columns = ["a gene in a type", "a gene", "a type's abundance"]
-    return {"comparisons": len(found), **dict(zip(columns, np.mean(found, axis=0), strict=True))}
+    """How often there is a call, in the comparisons that ``cohorts(test)`` yields for each test."""
+    of_genes = [[len(calls) > 0 for calls in expression(bulk, **options)] for bulk in cohorts("expression")]
+    of_types = [abundance(bulk, **options)["qvalue"].min() < LEVEL for bulk in cohorts("abundance")]
+    counts = {"a gene in a type": np.array(of_genes)[:, 0], "a gene": np.array(of_genes)[:, 1], "abundance": of_types}
+    return {name: f"{np.sum(found)} of {len(found)}" for name, found in counts.items()}
 
 
 def deconvolved(cohort, reference="pbmc3k+hao+kang", **options):
@@ -123,31 +161,40 @@ def deconvolved(cohort, reference="pbmc3k+hao+kang", **options):
     return scsig.tl.blade(bulk, fitted, purify="cohort", copy=True, **options)
 
 
-def random_groups(bulk):
-    donors, random = pd.factorize(bulk.obs.get("donor", bulk.obs_names))[0], np.random.default_rng(100)
-    for _ in range(SPLITS):
-        bulk.obs["group"] = np.where(random.permutation(donors.max() + 1)[donors] % 2, "case", "control")
-        yield bulk
+def random_groups(bulk, split_donors=0.0):
+    """Put whole donors in random groups, but for a share of them, whose samples go to both groups."""
+    donors = pd.factorize(bulk.obs.get("donor", bulk.obs_names))[0]
+
+    def cohorts(test):
+        random = np.random.default_rng(100)
+        for _ in range(SPLITS[test]):
+            rank = random.permutation(donors.max() + 1)[donors]
+            order = pd.Series(random.random(len(donors))).groupby(donors).rank().to_numpy(int)
+            side = rank + order * (rank < split_donors * donors.max())
+            bulk.obs["group"] = np.where(side % 2, "case", "control")
+            yield bulk
+
+    return cohorts
 
 
 def negative_controls(donors):
-    mixtures = (source.cohort(100 + seed, fold=1, expansion=2)[0] for source in donors.values() for seed in range(5))
+    mixtures = [source.cohort(100 + seed, fold=1, expansion=2)[0] for source in donors.values() for seed in range(5)]
+    blood = deconvolved("cmipb_2022")
     rows = {
-        "random halves of 21 blood donors (CMI-PB 2022)": any_call(
-            random_groups(deconvolved("cmipb_2022")), donor_key="donor"
-        ),
+        "random halves of 21 blood donors (CMI-PB 2022)": any_call(random_groups(blood), donor_key="donor"),
+        "the same, with four donors in both groups": any_call(random_groups(blood, 0.2), donor_key="donor"),
         "random halves of 150 lung tumours (TCGA)": any_call(
             random_groups(deconvolved("tcga_lusc", "lung_xing_states", malignant="Malignant"))
         ),
-        "mixtures whose cases have twice the myeloid cells": any_call(mixtures),
+        "mixtures whose cases have twice the myeloid cells": any_call(lambda test: mixtures),
     }
     return f"""
 ## Negative controls
 
-The share of comparisons with any call at q < {LEVEL}. It should be at most {LEVEL}, except for abundance in the last
-row, where it should be high.
+The comparisons with any call at q < {LEVEL}. They should be at most a tenth, except for abundance in the last row. The
+constants were chosen on other splits of the same cohorts.
 
-{table(pd.DataFrame(rows).T.rename_axis("groups"), digits=2)}
+{table(pd.DataFrame(rows).T.rename_axis("groups"))}
 """
 
 
@@ -160,8 +207,12 @@ def positive_controls():
         bulk.obs["group"] = np.where(share > share.median(), "case", "control")
         found = abundance(bulk[share.notna()].copy(), donor_key="donor")
         others = found.drop("Mono").query("qvalue < @LEVEL").index
+        estimated = scsig.get.fractions(bulk)["Mono"].groupby(bulk.obs["donor"], observed=True).transform("mean")
         rows[name] = {
+            "donors": bulk.obs["donor"][share.notna()].nunique(),
+            "r with cytometry": round(estimated.corr(share), 2),
             "log2 fold change": round(found.at["Mono", "log2_fold_change"], 2),
+            "p": f"{found.at['Mono', 'pvalue']:.1g}",
             "q": f"{found.at['Mono', 'qvalue']:.1g}",
             "other types called": ", ".join(others) or "none",
         }
@@ -172,7 +223,8 @@ def positive_controls():
     return f"""
 ## Positive controls
 
-Monocytes in the donors with more of them by cytometry, against the other half:
+Monocytes in the donors with more of them by cytometry, against the other half. The test can find only what the
+estimated fractions hold, so r gives their correlation with cytometry across donors.
 
 {table(pd.DataFrame(rows).T.rename_axis("cohort"))}
 
@@ -197,4 +249,5 @@ def speed():
 
 if __name__ == "__main__":
     donors = planted.donors()
-    write_page("Comparing groups", planted_changes(donors), negative_controls(donors), positive_controls(), speed())
+    sections = planted_changes(donors), mixed_sizes(donors), negative_controls(donors), positive_controls(), speed()
+    write_page("Comparing groups", *sections)
