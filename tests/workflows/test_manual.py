@@ -14,7 +14,14 @@ import scsig
 from scsig.cli.main import main
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", "docs/getting_started.md", "docs/ready_made.md", "docs/reference.md", "docs/markers.md"]
+PAGES = [
+    "README.md",
+    "docs/groups.md",
+    "docs/getting_started.md",
+    "docs/ready_made.md",
+    "docs/reference.md",
+    "docs/markers.md",
+]
 
 
 def examples(page, language):
