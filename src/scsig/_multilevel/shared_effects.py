@@ -228,6 +228,7 @@ def _update_shared_sd(
     correlation, shape = prior.study_correlation, prior.study_sd_shape
     centre, spacing = 0.5 * log(before / correlation), 0.7 / math.sqrt(2 * determined + shape)
     log_scale, weight = np.empty(_POINTS_OF_SHARED_SD), np.empty(_POINTS_OF_SHARED_SD)
+    peak = -math.inf
     for point in range(_POINTS_OF_SHARED_SD):
         log_scale[point] = centre + spacing * (point - _POINTS_OF_SHARED_SD / 2)
         scale = exp(log_scale[point])
@@ -235,7 +236,8 @@ def _update_shared_sd(
         weight[point] = (
             shape * log_scale[point] - prior.study_sd_rate * scale - 0.5 * (n * log(total) + squares / total)
         )
-    peak, mass, first, second, logs = weight.max(), 0.0, 0.0, 0.0, 0.0
+        peak = max(peak, weight[point])  # `weight.max()` is slow to compile.
+    mass, first, second, logs = 0.0, 0.0, 0.0, 0.0
     for point in range(_POINTS_OF_SHARED_SD):
         share, scale = exp(weight[point] - peak), exp(log_scale[point])
         mass, first, second = mass + share, first + share * scale, second + share * scale**2
