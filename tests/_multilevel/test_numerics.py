@@ -147,6 +147,6 @@ def test_the_solve_over_types_and_studies_matches_a_dense_one(n_types, n_studies
 def test_a_burst_of_any_size_is_the_evidence_of_one_count():
     design = group_samples(np.zeros(1, int), np.zeros(1, int), np.ones(1))
     burst = fit_block(np.full((1, 1), 30.0), design, NARROW, np.full((1, 1), 30.0))
-    wider = NARROW._replace(abundance_scale=float(np.hypot(NARROW.abundance_scale, np.log(30))))
+    wider = NARROW._replace(abundance_scale=float(np.hypot(NARROW.abundance_scale, 1.5 * np.log(1 + 29 / 10))))
     single = fit_block(np.ones((1, 1)), design._replace(size_factor=np.full(1, 1 / 30)), wider)
     np.testing.assert_allclose([burst.mean, burst.sd], [single.mean, single.sd])

@@ -15,6 +15,9 @@ _LEAST_SIGHTINGS = 20
 _LEAST_RESCALING = 2.0
 # A few cells understate how large bursts get, so this many events are discounted, but never over half of them.
 _DOUBTED_EVENTS = 1.0
+# Smaller bursts are common, so the prior that all genes share allows for them.
+_COMMON_BURST = 10.0
+_WIDENING_PER_LOG_BURST = 1.5
 
 
 def burst_sizes(
@@ -46,11 +49,12 @@ def abundance_scales(burst: Floats, design: Design, common_scale: float) -> Floa
     """Return the genes × types scale of the prior of α, from the bursts of genes × sorted samples.
 
     A type whose few cells show no burst of b molecules may lack the gene, or may have b times what is usual for a gene
-    that is seen so rarely. The prior is wider by log b to allow both. Otherwise it would call the type surely low, and
-    make the gene a marker of whichever type happened to get the bursts.
+    that is seen so rarely. The prior is wider for large b, to allow both. Otherwise it would call the type surely low,
+    and make the gene a marker of whichever type happened to get the bursts.
     """
     starts = design.unit_start[design.type_start]
-    return np.hypot(common_scale, np.add.reduceat(np.log(burst), starts[:-1], axis=1) / np.diff(starts))
+    widening = _WIDENING_PER_LOG_BURST * np.log1p((burst - 1) / _COMMON_BURST)
+    return np.hypot(common_scale, np.add.reduceat(widening, starts[:-1], axis=1) / np.diff(starts))
 
 
 def _of_one_study(total: Floats, squares: Floats, n_cells: Floats) -> tuple[Floats, float]:
