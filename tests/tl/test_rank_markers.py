@@ -121,3 +121,15 @@ def test_real_markers_are_textbook_ones(real, name, textbook):
     scsig.tl.rank_markers(samples)
     top = scsig.get.markers(samples, n=10)
     assert set(textbook.items()) <= set(zip(top["cell_type"], top["gene"], strict=True))
+
+
+def test_bounds_from_moments_allow_for_the_spread_between_samples():
+    log_mean = pd.DataFrame({"a": [5.0, 5.0], "b": [3.0, 3.0]}, ["steady", "variable"])
+    log_sd = pd.DataFrame({"a": [0.3, 3.0], "b": [0.4, 4.0]}, log_mean.index)
+    reference = scsig.pp.reference_from_moments(log_mean, log_sd)
+    with pytest.warns(UserWarning, match="no marker of 'b'"):
+        scsig.tl.rank_markers(reference)
+    expected = (2 - 1.96 * np.array([0.5, 5])) / np.log(2)
+    for table in (scsig.get.markers(reference), scsig.get.contrast(reference, "a", "b")):
+        assert table["gene"].tolist() == ["steady", "variable"]
+        np.testing.assert_allclose(table["lower_bound"], expected, atol=1e-3)

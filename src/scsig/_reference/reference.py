@@ -14,6 +14,7 @@ from .._data import keys, storage
 from .._data.messages import unknown_name
 from .._data.source import Source
 from .._deconvolution.rna_content import CellCounts
+from .._multilevel.posterior import sample_variance
 from .differences import Links, PairCorrelations
 from .hierarchy import Hierarchy, finest_label, labels_of
 from .units import cell_counts, counts_per_cell, describe_units, linked_nodes
@@ -85,7 +86,7 @@ class Reference:
     @property
     def sample_variance(self) -> Floats:
         """Return the variance of log expression between samples or patients of a type, counting noise aside."""
-        return np.log1p(self.overdispersion)
+        return sample_variance(self.overdispersion)
 
     def of_genes(self, rows: Ints) -> "Reference":
         """Keep the genes at the positions ``rows``."""
@@ -98,6 +99,8 @@ class Reference:
         """Return each gene's posterior SD of the difference between two types, in which shared study effects cancel."""
         if first == second:
             return 0 * self.sd[:, first]
+        if self.origin == "moments":  # They do not say how many samples a mean rests on, so it may be one.
+            return np.sqrt(sample_variance(self.overdispersion[:, [first, second]]).sum(axis=1))
         return np.sqrt(np.maximum(self.differences.variance(self.sd, self.own_variance, first, second), 0))
 
 

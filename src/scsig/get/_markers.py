@@ -6,8 +6,7 @@ import pandas as pd
 from .._data import keys, storage
 from .._data.messages import unknown_name
 from .._data.source import Data, Source
-from .._multilevel.markers import above_background, lower_bound, second_fold_change
-from .._reference.markers import best_first, ranked_types, require_number_of_genes, rivals_of
+from .._reference.markers import best_first, compare, ranked_types, require_number_of_genes, rivals_of
 from .._reference.reference import load_reference, require_same_fit
 
 
@@ -62,20 +61,16 @@ def markers(
 
     tables = []
     for own in list(rivals) if cell_type is None else [ranked.get_loc(str(cell_type))]:
-        ratio, runner_up = second_fold_change(reference.mean, own, rivals[own])
-        bound = lower_bound(reference.mean, reference.contrast_sd, own, rivals[own], params["level"])
-        score = above_background(
-            bound, reference.mean[:, own], reference.sd[:, own], params["level"], params["background"]
-        )
-        order = best_first(pd.DataFrame(score, reference.genes))[:, 0]
-        best = order[ratio[order] > 0][: n and int(n)]
+        found = compare(reference, own, rivals[own], params["level"], params["background"])
+        order = best_first(pd.DataFrame(found.score, reference.genes))[:, 0]
+        best = order[found.ratio[order] > 0][: n and int(n)]
         columns = {
             "cell_type": reference.cell_types[own],
             "gene": reference.genes[best],
-            "second_fold_change": ratio[best],
-            "lower_bound": bound[best],
-            "score": score[best],
-            "runner_up": reference.cell_types[runner_up[best]],
+            "second_fold_change": found.ratio[best],
+            "lower_bound": found.bound[best],
+            "score": found.score[best],
+            "runner_up": reference.cell_types[found.runner_up[best]],
             "mean": reference.mean[best, own],
             "rank": np.arange(1, len(best) + 1),
         }

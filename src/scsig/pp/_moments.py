@@ -20,6 +20,7 @@ def reference_from_moments(log_mean: pd.DataFrame, log_sd: pd.DataFrame) -> AnnD
 
     The values are taken as amounts per cell and are not renormalised. Moments of ``log(1 + x)``, such as BLADE's
     published signatures, can be passed as they are: :func:`scsig.tl.blade` tests which scale fits the bulk.
+    Moments do not say how well a mean is known, so the bounds of markers take each for a single sample.
 
     Parameters
     ----------

@@ -5,20 +5,15 @@ from __future__ import annotations
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 
-from .._arrays import Floats, Seed
+from .._arrays import Seed
 from .._data import keys, storage
 from .._data.limits import require_memory
 from .._data.messages import require_choice
-from .._data.names import order_by_name
 from .._data.source import Data, Source
-from .._multilevel.predictive import draw_central
-from .._parallel import map_blocks
-from .._reference.reference import Reference, fitted_nodes, fitted_size_factors, load_reference, made_from
+from .._reference.adjustment import draw_samples, subtract_study_effects
+from .._reference.reference import fitted_nodes, fitted_size_factors, load_reference, made_from
 from .._reference.samples import read_counts
-
-_GENES_PER_BLOCK = 2_000
 
 
 def adjust(
@@ -89,37 +84,13 @@ def adjust(
 
     study_effect = np.asarray(source.matrix(effect_slot))
     if method == "subtract":
-        counts = read_counts(source, reference.layer)
-        with np.errstate(invalid="ignore"):  # A sample without counts has size factor 0.
-            adjusted = counts * np.exp(-study_effect) / fitted_size_factors(source, key)[:, None].astype(np.float32)
+        adjusted = subtract_study_effects(
+            read_counts(source, reference.layer), study_effect, fitted_size_factors(source, key)
+        )
     else:
         node = fitted_nodes(source, key)
         node = node.where(~np.isnan(study_effect).all(axis=1))
-        adjusted = _draw(load_reference(source, key, sorted(node.dropna().unique())), node, interval, rng)
+        adjusted = draw_samples(load_reference(source, key, sorted(node.dropna().unique())), node, interval, rng)
     record = {"method": method, "interval": interval} | made_from(key, reference)
     layers = {key_added: adjusted.astype(np.float32, copy=False)}
     return source.store(storage.Result(key_added, record, layers=layers), copy=copy)
-
-
-def _draw(reference: Reference, node: pd.Series, interval: float, rng: Seed) -> Floats:
-    """Draw in the order of names, from a stream per block, so that neither order nor threads change the result."""
-    adjusted = np.full((len(node), len(reference.genes)), np.nan, dtype=np.float32)
-    # The unknown effect of a lone study moves all its samples alike, and is no scatter between them.
-    sd = np.sqrt(reference.own_variance) if reference.n_studies == 1 else reference.sd
-    all_genes, all_samples = order_by_name(reference.genes), order_by_name(node.index)
-    rows = [all_samples[node.to_numpy()[all_samples] == label] for label in reference.cell_types]
-    seed = np.random.default_rng(rng).integers(2**63)
-
-    def draw_block(block: slice) -> None:
-        random = np.random.default_rng([seed, block.start])
-        for column, samples in enumerate(rows):
-            genes = all_genes[block][~np.isnan(reference.mean[all_genes[block], column])]
-            mean, spread, overdispersion = (
-                part[genes, column] for part in (reference.mean, sd, reference.overdispersion)
-            )
-            adjusted[np.ix_(samples, genes)] = draw_central(
-                mean, spread, overdispersion, len(samples), interval, random
-            )
-
-    map_blocks(draw_block, len(all_genes), _GENES_PER_BLOCK, description="Drawing samples")
-    return adjusted

@@ -10,8 +10,15 @@ import pandas as pd
 from .._data import keys, storage
 from .._data.messages import listing, warn
 from .._data.source import Data, Source
-from .._multilevel.markers import above_background, lower_bound, second_fold_change
-from .._reference.markers import DEFAULT_BACKGROUND, DEFAULT_LEVEL, best_first, marker_slots, require_level, rivals_of
+from .._reference.markers import (
+    DEFAULT_BACKGROUND,
+    DEFAULT_LEVEL,
+    best_first,
+    compare,
+    marker_slots,
+    require_level,
+    rivals_of,
+)
 from .._reference.reference import load_reference, made_from
 
 _LEVEL_OF_A_MARKER = 0.9
@@ -34,7 +41,7 @@ def rank_markers(
     The second-fold-change is a gene's abundance in a type over that in its highest rival. The plain ratio favours
     barely expressed genes. The score is therefore a lower bound on the ratio to the rival plus a background, from
     the joint posterior, in which the effects of shared studies cancel. A gene that a rival never measured is NaN
-    and ranks last.
+    and ranks last. A type that the fit found to be only a mixture of others is nobody's rival.
 
     Parameters
     ----------
@@ -98,12 +105,11 @@ def rank_markers(
     ratios, scores = (pd.DataFrame(np.nan, reference.genes, groups) for _ in range(2))
     without_marker = []
     for group, (own, others) in zip(groups, rivals.items(), strict=True):
-        ratios[group] = second_fold_change(reference.mean, own, others)[0]
-        bound = lower_bound(reference.mean, reference.contrast_sd, own, others, level)
-        scores[group] = above_background(bound, reference.mean[:, own], reference.sd[:, own], level, background)
-        if level < _LEVEL_OF_A_MARKER or not (bound > 0).any():
-            bound = lower_bound(reference.mean, reference.contrast_sd, own, others, _LEVEL_OF_A_MARKER)
-        if not (bound > 0).any():
+        found = compare(reference, own, others, level, background)
+        ratios[group], scores[group] = found.ratio, found.score
+        if level < _LEVEL_OF_A_MARKER or not (found.bound > 0).any():
+            found = compare(reference, own, others, _LEVEL_OF_A_MARKER, background)
+        if not (found.bound > 0).any():
             without_marker.append(group)
     if without_marker:
         warn(f"Found no marker of {listing(without_marker, 30)}: no gene is clearly higher there than in every rival.")
