@@ -116,9 +116,9 @@ def _name_mixtures(catalogue: Catalogue, leaves: FittedCut) -> np.ndarray:
     mixtures = leaves.nodes[find_mixtures(counts.values, counts.burst, n_cells, leaves.design)]
     if len(mixtures):
         warn(
-            f"These types have no profile of their own, and look like a mixture of all others: {listing(mixtures)}. "
-            "They may be poor cells or doublets. Deconvolution gives them next to nothing, but they weaken the other "
-            "types' markers, so consider leaving them out."
+            f"These types have no profile of their own, and look like a mixture of others: {listing(mixtures)}. They "
+            "may be poor cells or doublets. Deconvolution gives them next to nothing, and markers are not compared "
+            "with them."
         )
     return mixtures.to_numpy(dtype=object)
 
