@@ -21,7 +21,8 @@ Outcome = TypeVar("Outcome")
 _UNITS_PER_BLOCK = 4_000
 _UNITS_PER_TASK = 50_000
 _UNITS_FOR_HYPERPARAMETERS = 8_000
-_LEAST_GENES_FOR_HYPERPARAMETERS = 150
+_GENES_FOR_HYPERPARAMETERS, _LEAST_GENES_FOR_HYPERPARAMETERS = 150, 60
+_MOST_UNITS_FOR_HYPERPARAMETERS = 40_000
 _GENES_FOR_STUDY_SCALE = 1_000
 _LEAST_TASKS = 16
 
@@ -58,7 +59,7 @@ def estimate_hyperparameters(
         depth += size_factor * ~np.isnan(counts.values[sample])
     candidates = by_name[depth[by_name] > 0]
     ascending = candidates[np.argsort((total[candidates] / depth[candidates]).astype(np.float32), kind="stable")]
-    n_genes = min(len(ascending), max(_LEAST_GENES_FOR_HYPERPARAMETERS, _UNITS_FOR_HYPERPARAMETERS // design.n_units))
+    n_genes = min(len(ascending), _genes_for_hyperparameters(design))
     chosen = counts.of_genes(ascending[((np.arange(n_genes) + 0.5) * len(ascending) / n_genes).astype(int)])
 
     if design.n_studies > 1:
@@ -74,6 +75,12 @@ def estimate_hyperparameters(
 
     prior = estimate(chosen.values, design, given, gradient)
     return prior, estimate_type_dispersion(chosen.values, design, prior, chosen.burst)
+
+
+def _genes_for_hyperparameters(design: Design) -> int:
+    """Return how many genes to estimate on. The more units a design has, the more each gene tells."""
+    enough = max(_GENES_FOR_HYPERPARAMETERS, _genes_in(_UNITS_FOR_HYPERPARAMETERS, design))
+    return min(enough, max(_LEAST_GENES_FOR_HYPERPARAMETERS, _genes_in(_MOST_UNITS_FOR_HYPERPARAMETERS, design)))
 
 
 def fit_genes(counts: Counts, design: Design, prior: Hyperparameters, client: Any = None) -> Posterior:
