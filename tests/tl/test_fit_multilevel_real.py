@@ -1,5 +1,7 @@
 """Designs that users bring, on real data: unlinked studies, thin types, scaled cells and unmatched labels."""
 
+import warnings
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -225,6 +227,14 @@ def test_means_per_cell_are_sent_to_reference_from_profiles(cells, real):
             fitted(ad.AnnData(means, obs={"obs_names": means.index, "cell_type": means.index}))
 
 
+@pytest.mark.parametrize("name", ["bed/references/lung_xing_states", "bed/references/ovary_hippen_ref"])
+def test_published_mean_profiles_are_sent_to_reference_from_profiles(real, name):
+    profiles = real(name)
+    for some in (profiles, profiles[:, ::3], profiles[:1]):
+        with pytest.raises(ValueError, match="reference_from_profiles"):
+            fitted(some.copy())
+
+
 def test_unmatched_labels_are_named_and_mapped(real):
     studies = {name: summed(real(f"cells/{name}")) for name in ("pbmc3k", "hao", "kang")}
     with pytest.warns(UserWarning, match="look alike.*NK = NK cells.*label_mapping"):
@@ -245,6 +255,21 @@ def test_unrelated_types_of_two_studies_are_not_matched(with_tumour):
 def test_only_the_poor_cells_lack_a_profile(with_poor_cells):
     reference = load_reference(Source(with_poor_cells))
     assert list(reference.cell_types[reference.lacks_profile]) == ["Poor"]
+
+
+def test_poor_cells_leave_the_markers_of_the_other_types(alone, with_poor_cells):
+    assert overlap(sure_markers(with_poor_cells), sure_markers(alone)) > 0.9
+
+
+@pytest.mark.parametrize(("size", "expected"), [(1, ["Between"]), (0.5, [])])
+def test_doublets_lack_a_profile_and_cells_between_two_types_do_not(cells, size, expected):
+    first, second = (cells[cells.obs["cell_type"] == name][:40].copy() for name in ("B", "CD4"))
+    both = (first.X + second.X).toarray().round().astype(int)
+    first.X = sparse.csr_matrix(np.random.default_rng(0).binomial(both, size).astype(np.float32))
+    first.obs["cell_type"] = "Between"
+    with warnings.catch_warnings(action="ignore"):
+        reference = fitted(summed(ad.concat([cells, first], index_unique="-")))
+    assert list(reference.uns["multilevel"]["lacks_profile"]) == expected
 
 
 def test_a_second_fit_leaves_the_fractions_of_the_first(alone, deconvolve, fractions_alone):

@@ -75,7 +75,7 @@ def why_not_counts(seen: ValueRange, source: Source, layer: str | None, rows: In
 def require_counts(seen: ValueRange, source: Source, layer: str | None, rows: Ints | None = None) -> None:
     """Refuse values that are not counts, and name a layer that looks like counts."""
     if reason := why_not_counts(seen, source, layer, rows):
-        way_out = _way_out(source, layer, "raw counts")
+        way_out = way_out_of(source, layer, "raw counts")
         if seen.could_be_logarithms():
             way_out += f" If the values are small corrected counts, set `adata.uns[{ASSUME_COUNTS!r}] = True`."
         raise ValueError(f"Counts are needed, but {_place(source, layer)} {reason}. {way_out}")
@@ -140,7 +140,7 @@ def require_linear_transcriptomes(samples: Floats, source: Source, layer: str | 
 
 
 def _not_linear(reason: str, source: Source, layer: str | None) -> ValueError:
-    way_out = _way_out(source, layer, "counts, CPM or TPM")
+    way_out = way_out_of(source, layer, "counts, CPM or TPM")
     return ValueError(f"Linear expression is needed, but {_place(source, layer)} {reason}. {way_out}")
 
 
@@ -170,13 +170,14 @@ def _place(source: Source, layer: str | None) -> str:
     return source.name_of_x if layer is None else ".raw" if source.means_raw(layer) else f"layers[{layer!r}]"
 
 
-def _way_out(source: Source, layer: str | None, wanted: str) -> str:
+def way_out_of(source: Source, layer: str | None, wanted: str) -> str:
+    """Name a layer that looks like counts, or else say that ``wanted`` is to be passed."""
     others = {name: (source, name) for name in [*source.layer_names(), None] if name or _has_x(source)}
     if source.means_raw(RAW):
         others[RAW] = source.raw(), None
     for other in (name for name in others if name != layer):
         seen = ValueRange.of(_glance(*others[other], slice(_ROWS_TO_GLANCE_AT)))
-        if seen.whole_numbers and seen.why_not_counts() is None:
+        if seen.whole_numbers and seen.maximum > 0 and seen.why_not_counts() is None:
             return f"{_place(source, other)} looks like counts: pass `layer={other!r}`.{symbols_hint(source.adata)}"
     return f"Pass {wanted}, in X or through `layer`."
 

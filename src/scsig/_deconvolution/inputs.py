@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._arrays import Bools, Floats, Ints
+from .._normalisation.absent_genes import find_filled_samples
 
 # A library has failed if it is this much shallower than the cohort's median, and has few reads a gene.
 _FAILED_DEPTH_RATIO = 20
 _FAILED_READS_PER_GENE = 30
 # So has one that measured under this share of the median's genes.
 _FAILED_GENE_SHARE = 0.6
-# Zeros were filled in if a sample lacks this share of the genes of which every type should give it many reads.
-_FILLED_SHARE = 0.1
-_MANY_READS = 30
 _GENES_FOR_DEPTH = 3000
 
 
@@ -97,9 +95,7 @@ def measure_cohort(values: Floats, rows: Ints, columns: Ints, log_mean: Floats) 
     block = np.maximum(_block(values, rows, columns), 0, dtype=float)
     depth, one_read = _depth_and_one_read(block, even)
 
-    # Genes that no sample has may be missing from the platform, and say nothing of one sample.
-    sure = least * (block > 0).any(axis=0) > _MANY_READS * one_read[:, None]
-    filled = np.sum(sure & (block == 0), axis=1) > _FILLED_SHARE * (sure.sum(axis=1) + 50)
+    filled = find_filled_samples(block, least / np.where(one_read > 0, one_read, np.inf)[:, None])
     if filled.any():
         block[filled[:, None] & (block == 0)] = np.nan
         depth, one_read = _depth_and_one_read(block, even)

@@ -1,4 +1,8 @@
-"""Tell the zeros that an outer join filled in from true ones."""
+"""Tell the zeros that an outer join filled in from true ones.
+
+One rule serves the studies of a reference and the samples of a cohort. A gene that should have had many counts and has
+none was not measured, and the more such genes there are, the less the other zeros are to be trusted.
+"""
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +15,8 @@ _IMPLAUSIBLE = 20
 _TYPES_OF_A_UBIQUITOUS_GENE = 3
 # Keeps a few absent genes in a tiny table from passing for a high share.
 _PRIOR_GENES = 20
+# At these odds, none of a bulk sample's zeros is trusted.
+_ODDS_OF_A_FILLED_SAMPLE = 0.1
 
 
 def find_unmeasured(sums: Floats, study: Ints, cell_type: Ints) -> Bools:
@@ -40,12 +46,27 @@ def find_unmeasured(sums: Floats, study: Ints, cell_type: Ints) -> Bools:
     lowest_rate = np.nan_to_num(np.where(known, rate, np.inf).min(axis=0), posinf=0)
     of_known_types, of_other_types = depth @ rate, (depth @ ~known) * lowest_rate
 
-    n_lacking = (absent[:, genes] & (of_known_types + of_other_types >= _IMPLAUSIBLE)).sum(axis=1)
-    odds_unmeasured = n_lacking / ((study_sums >= _IMPLAUSIBLE).sum(axis=1) + _PRIOR_GENES)
+    odds_unmeasured = _odds_unmeasured(absent[:, genes] * (of_known_types + of_other_types), study_sums)
     expected = of_known_types + of_other_types * (known.sum(axis=0) >= _TYPES_OF_A_UBIQUITOUS_GENE)
     likelier_unmeasured = odds_unmeasured[:, None] * (1 + expected / 2) ** 2 > 1
     absent[:, genes] &= likelier_unmeasured | (expected >= _IMPLAUSIBLE)
     return absent
+
+
+def find_filled_samples(values: Floats, expected: Floats) -> Bools:
+    """Mark the rows of samples × genes ``values`` whose zeros stand for unmeasured genes.
+
+    ``expected`` is the count that each value should have at least, whatever types the sample holds. That is near 0
+    for every marker, so the zeros cannot be judged one by one, as `find_unmeasured` does.
+    """
+    # Genes that no sample has may be missing from the platform, and say nothing of one sample.
+    absent = (values == 0) & (values > 0).any(axis=0)
+    return _odds_unmeasured(absent * expected, (values > 0) * expected) > _ODDS_OF_A_FILLED_SAMPLE
+
+
+def _odds_unmeasured(of_absent: Floats, of_found: Floats) -> Floats:
+    """Return each row's odds that a gene was not measured, from the counts due to the genes that it lacks and has."""
+    return (of_absent >= _IMPLAUSIBLE).sum(axis=1) / ((of_found >= _IMPLAUSIBLE).sum(axis=1) + _PRIOR_GENES)
 
 
 def _sum_rows(sums: Floats, label: Ints) -> Floats:

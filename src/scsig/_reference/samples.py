@@ -1,25 +1,23 @@
 """What a multilevel fit reads from the user's data: counts, depths and labels, checked."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from .._arrays import Floats
-from .._data import keys
+from .._data import keys, storage
 from .._data.groups import about_study
 from .._data.messages import listing, warn
-from .._data.scale import ASSUME_COUNTS, ValueRange, require_counts
+from .._data.scale import ASSUME_COUNTS, ValueRange, require_counts, way_out_of
 from .._data.source import Source, to_dense
 from .._multilevel.bursts import burst_sizes
 from .._multilevel.design import Design, group_samples
-from .._normalisation.absent_genes import find_unmeasured
+from .._normalisation.rescaled import why_rescaled
 from .cell_types import default_key
 from .hierarchy import Hierarchy, HierarchySpec, columns_of, finest_label, labels_of, resolve_hierarchy
-from .units import cells_of
-
-_MOST_COUNTS_OF_A_MEAN = 2e5  # Few protocols find more molecules in a cell.
-_SHARE_OF_TINY_VALUES = 0.4
+from .units import cells_of, counts_per_cell, scaled_to_one_total
 
 
 @dataclass(frozen=True)
@@ -66,47 +64,28 @@ def read_counts(source: Source, layer: str | None) -> Floats:
     return counts
 
 
-def refuse_means(counts: Floats, source: Source, labels: Labels) -> None:
-    """Refuse a study of averages over cells, in which most genes that were found have a fraction of a count."""
-    for name, rows in labels.study.groupby(labels.study.to_numpy()).indices.items():
-        found = (counts[rows] > 0).sum(axis=1)
-        if found.any() and np.median(np.nansum(counts[rows], axis=1)) < _MOST_COUNTS_OF_A_MEAN:
-            tiny = ((counts[rows] > 0) & (counts[rows] < 0.5)).sum(axis=1)
-            if tiny.sum() > _SHARE_OF_TINY_VALUES * found.sum() and ASSUME_COUNTS not in source.adata.uns:
+def require_counts_in_each_study(counts: Floats, source: Source, layer: str | None, labels: Labels) -> None:
+    """Refuse logarithms and other units. Each study is judged alone, since the counts of the others would hide it."""
+    vouched_for = storage.loaded(source.adata.uns.get(ASSUME_COUNTS, False))
+    per_cell, from_cells = pd.Series(counts_per_cell(source, counts)), np.zeros(len(counts), dtype=bool)
+    if keys.EFFECTIVE_CELLS in source.adata.layers:
+        from_cells = (to_dense(source.matrix(keys.EFFECTIVE_CELLS)) > 0).any(axis=1)
+    studies = labels.study.groupby(labels.study.fillna("").to_numpy()).indices
+    for name, rows in studies.items():
+        own, has_bursts = counts[rows] if len(studies) > 1 else counts, bool(from_cells[rows].any())
+        # Cells that were each scaled may be summed, since their bursts tell how much one molecule counts.
+        any_unit = vouched_for or (has_bursts and scaled_to_one_total(per_cell[rows]))
+        seen = ValueRange.of(own)
+        with about_study(name) if len(studies) > 1 else nullcontext():
+            # Means per cell can be as small as logarithms, so their sign is looked for first.
+            if not any_unit and seen.minimum >= 0 and (sign := why_rescaled(own, has_bursts=has_bursts)):
                 raise ValueError(
-                    f"Summed counts are needed, but {tiny.sum() / found.sum():.0%} of the values above 0"
-                    f"{f' in study {name!r}' if name else ''} are below 0.5, so they look like means per cell. Pass "
-                    "mean profiles to `scsig.pp.reference_from_profiles`, or sum the cells with `scsig.pp.pseudobulk`. "
+                    f"Counts are needed, but {sign}, as in CPM, TPM, means per cell or their logarithms. "
+                    f"{way_out_of(source, layer, 'raw counts')} For linear mean profiles, use "
+                    "`scsig.pp.reference_from_profiles`. "
                     f"If these are counts after all, set `adata.uns[{ASSUME_COUNTS!r}] = True`."
                 )
-
-
-def require_counts_in_each_study(counts: Floats, source: Source, layer: str | None, labels: Labels) -> None:
-    """Refuse a study of logarithms, which the high counts of the others would hide."""
-    for name, rows in labels.study.groupby(labels.study.to_numpy()).indices.items():
-        if ValueRange(0, np.fmax.reduce(counts[rows], axis=None, initial=0), False).why_not_counts():
-            with about_study(name):
-                require_counts(ValueRange.of(counts[rows]), source, layer, rows)
-
-
-def blank_filled_zeros(counts: Floats, source: Source, labels: Labels) -> Floats:
-    """Put NaN where an outer join seems to have filled in zeros, which would make false markers."""
-    labelled = (labels.node.notna() & labels.study.notna()).to_numpy()
-    study, names = pd.factorize(labels.study[labelled])
-    judged = keys.MEASURED in source.adata.varm or "study_key" in source.adata.uns.get(keys.PSEUDOBULK, {})
-    if judged or len(names) < 2 or np.isnan(counts.sum()):
-        return counts
-    cell_type = pd.factorize(labels.node[labelled])[0]
-    unmeasured = find_unmeasured(counts if labelled.all() else counts[labelled], study, cell_type)
-    if unmeasured.any():
-        warn(
-            f"In {listing(names[unmeasured.any(axis=1)])}, {unmeasured.any(axis=0).sum():,} genes have no count "
-            "although other studies say they should, and are taken as not measured. `scsig.pp.concat_studies` "
-            "records what was measured; `infer_unmeasured=False` keeps the zeros."
-        )
-        counts = counts.copy()  # It may be the user's own array.
-        counts[labelled] = np.where(unmeasured[study], np.nan, counts[labelled])
-    return counts
+            require_counts(seen, source, layer, rows)
 
 
 def read_bursts(source: Source, counts: Floats, labels: Labels) -> tuple[Floats | None, Floats]:

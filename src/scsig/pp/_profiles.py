@@ -18,7 +18,8 @@ from .._normalisation.depth import compute_size_factors
 from .._reference import reference
 from .._reference.catalogue import Catalogue, Options, fit_catalogue
 from .._reference.hierarchy import HierarchySpec
-from .._reference.samples import blank_filled_zeros, read_labels
+from .._reference.samples import read_labels
+from .._reference.unmeasured import with_unmeasured_as_nan
 from ._tables import genes_by_types
 
 
@@ -69,7 +70,7 @@ def reference_from_profiles(
     if len(empty := given.adata.obs_names[~(values > 0).any(axis=1)]):
         raise ValueError(f"These profiles are zero or unmeasured for every gene: {listing(empty)}.")
     counts, depth = as_counts(values, lambda scaled: compute_size_factors(scaled)[1])
-    counts = blank_filled_zeros(counts, given, labels)
+    counts = with_unmeasured_as_nan(counts, given, labels.study, labels.node)
 
     obs = all_obs(given)
     obs = obs.drop(columns=[name for name in obs if keys.is_depth(name) or name == keys.MEASURED_AS])

@@ -11,12 +11,12 @@ from .._arrays import Floats
 from .._data import keys, storage
 from .._data.groups import Groups, about_study, find_groups
 from .._data.limits import require_memory
-from .._data.messages import listing, unknown_name, warn
+from .._data.messages import listing, unknown_name
 from .._data.pieces import Piece, is_dask, is_one_piece, is_subset_on_disk, pieces_of, pieces_of_backed_view
 from .._data.scale import ASSUME_COUNTS, ValueRange, require_counts
 from .._data.source import Data, Source, to_dense
 from .._data.tables import obs_keys, unique_names
-from .._normalisation.absent_genes import find_unmeasured
+from .._reference.unmeasured import filled_zeros
 from ._cluster_sums import cluster_is_active, sum_groups_on_cluster
 from ._group_sums import Sums, row_maxima, sum_groups, sum_in_memory
 from ._harmonize_genes import harmonize_genes
@@ -106,8 +106,9 @@ def pseudobulk(
         if measured is not None:
             joined_elsewhere = source.adata.uns.get(keys.CONCAT_STUDIES, {}).get("joined_elsewhere", [])
             in_doubt = measured[1][groups.member].isin(np.asarray(joined_elsewhere))
-        if in_doubt.any():
-            _blank_implausible(sums, groups.labels[in_doubt], study_key, cell_type_key, source.adata.var_names)
+        study = groups.labels[study_key].where(in_doubt)
+        cell_type = pd.Series(0, study.index) if cell_type_key is None else groups.labels[cell_type_key]
+        np.putmask(sums, filled_zeros(sums, study, cell_type, source.adata.var_names), np.nan)
     if measured is not None:
         _blank_recorded(sums, groups, *measured)
 
@@ -183,26 +184,6 @@ def _blank_recorded(sums: Floats, groups: Groups, measured: pd.DataFrame, studie
                 "did not measure. Join the studies again with `scsig.pp.concat_studies`."
             )
         np.putmask(row, unmeasured[own_studies].any(axis=0), np.nan)
-
-
-def _blank_implausible(
-    sums: Floats, labels: pd.DataFrame, study_key: str, cell_type_key: str | None, genes: pd.Index
-) -> None:
-    """Put NaN in the rows that ``labels`` lists, where their study seems not to have measured the gene."""
-    study, names = pd.factorize(labels[study_key])
-    if len(names) == 1:
-        return
-    cell_type = np.zeros_like(study) if cell_type_key is None else pd.factorize(labels[cell_type_key])[0]
-    unmeasured = find_unmeasured(sums if len(labels) == len(sums) else sums[labels.index], study, cell_type)
-    if not unmeasured.any():
-        return
-    for row, own_study in zip(labels.index, study, strict=True):
-        np.putmask(sums[row], unmeasured[own_study], np.nan)
-    warn(
-        f"{unmeasured.any(axis=0).sum():,} genes ({listing(genes[unmeasured.any(axis=0)], 3)}) have no count in a "
-        f"whole study ({listing(names[unmeasured.any(axis=1)])}) that should have found them, and are NaN "
-        "there. `scsig.pp.concat_studies` records what was measured; `infer_unmeasured=False` keeps the zeros."
-    )
 
 
 def _describe_rows(source: Source, groups: Groups) -> pd.DataFrame:

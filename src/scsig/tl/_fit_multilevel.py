@@ -12,7 +12,6 @@ from .._data import keys, storage
 from .._data.genes import positions_of
 from .._data.limits import require_memory
 from .._data.messages import require_choice, unknown_name
-from .._data.scale import ValueRange, require_counts
 from .._data.source import Data, Source
 from .._multilevel.fit import Counts
 from .._multilevel.priors import Hyperparameters
@@ -20,14 +19,13 @@ from .._reference import reference
 from .._reference.catalogue import Catalogue, Options, fit_catalogue
 from .._reference.hierarchy import HierarchySpec
 from .._reference.samples import (
-    blank_filled_zeros,
     read_bursts,
     read_labels,
-    refuse_means,
     require_counts_in_each_study,
 )
 from .._reference.size_factors import size_factors_of_fit
 from .._reference.units import counts_per_cell
+from .._reference.unmeasured import with_unmeasured_as_nan
 
 # The grids of overdispersion and of the study SD cannot follow priors beyond these.
 _LOWEST = {"overdispersion_sd": 0.2, "abundance_scale": 0.01, "study_sd_shape": 1.0, "study_sd_rate": 0.01}
@@ -64,8 +62,8 @@ def fit_multilevel(
     Parameters
     ----------
     adata
-        Samples × genes counts, such as sorted cells or the result of :func:`scsig.pp.pseudobulk`. For mean profiles,
-        use :func:`scsig.pp.reference_from_profiles`.
+        Samples × genes counts, such as sorted cells or the result of :func:`scsig.pp.pseudobulk`. Mean profiles,
+        CPM and TPM are refused: pass them to :func:`scsig.pp.reference_from_profiles`.
     cell_type_key, study_key
         ``obs`` columns. By default those that :func:`scsig.pp.pseudobulk` recorded, else ``"cell_type"`` and
         ``"study"``. Without a study column, all samples are one study.
@@ -152,11 +150,9 @@ def fit_multilevel(
     labels = read_labels(source, cell_type_key, study_key, hierarchy)
     _require_room(source, labels.node.nunique() + len(set(labels.hierarchy.parent.values())))
     counts = source.dense(layer)
-    refuse_means(counts, source, labels)
-    require_counts(ValueRange.of(counts), source, layer)
     require_counts_in_each_study(counts, source, layer, labels)
     if infer_unmeasured:
-        counts = blank_filled_zeros(counts, source, labels)
+        counts = with_unmeasured_as_nan(counts, source, labels.study, labels.node)
     burst, per_molecule = read_bursts(source, counts, labels)
     molecules = Counts(counts / per_molecule[:, None] if (per_molecule != 1).any() else counts, burst)
     size_factor, columns = size_factors_of_fit(source, molecules.values, per_molecule, layer, key_added)

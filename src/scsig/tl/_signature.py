@@ -13,10 +13,10 @@ from .._data.messages import listing, require_choice, warn
 from .._data.names import order_by_name
 from .._data.scale import ValueRange, require_counts
 from .._data.source import Data, Source
-from .._normalisation.absent_genes import find_unmeasured
 from .._normalisation.depth import compute_size_factors
 from .._papers.signature import TypeSummary, against_the_rest, best_conditioned_size, take_in_turn
 from .._reference.cell_types import numbered_types
+from .._reference.unmeasured import with_unmeasured_as_nan
 
 
 def signature(
@@ -101,12 +101,11 @@ def _summarise(source: Source, layer: str | None, types: Ints, labels: pd.Index)
     index = GeneIndex(source.adata.var_names)
     genes = index.usable("the data")
     genes = genes[order_by_name(index.names[genes])]
-    counts = source.dense(layer)[np.ix_(types >= 0, genes)].astype(float, copy=False)
+    counts = source.dense(layer)
     require_counts(ValueRange.of(counts), source, layer)
-    if source.has_column(keys.STUDY) and keys.PSEUDOBULK not in source.adata.uns:
-        # Zeros that another tool's outer join filled in would make the best markers of all.
-        studies = pd.factorize(source.column(keys.STUDY)[types >= 0], use_na_sentinel=False)[0]
-        counts[find_unmeasured(counts, studies, types[types >= 0])[studies]] = np.nan
+    if source.has_column(keys.STUDY):  # Zeros that another tool's outer join filled in would make the best markers.
+        counts = with_unmeasured_as_nan(counts, source, source.column(keys.STUDY), pd.Series(types).where(types >= 0))
+    counts = counts[np.ix_(types >= 0, genes)].astype(float, copy=False)
     _, depth = compute_size_factors(counts)
     counts, types = counts[depth > 0] / depth[depth > 0, None], types[types >= 0][depth > 0]
     measured = np.array([np.isfinite(counts[types == position]).any(axis=0) for position in range(len(labels))])
