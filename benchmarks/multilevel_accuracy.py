@@ -15,7 +15,7 @@ MULTI_TYPE_STUDIES = ["Hoek2015", "Leucegene", "Linsley2014"]
 # Each pair of studies keeps one type in common.
 UNBALANCED = {"Hoek2015": ["B", "T"], "Leucegene": ["Monocyte", "B"], "Linsley2014": ["Neutrophil", "Monocyte", "T"]}
 N_FOLDS = 8
-N_SHUFFLES = 10
+N_SHUFFLES = 20
 CELLS = {
     **{name: {} for name in ("pbmc3k", "hao", "cellbench_celseq2", "cellbench_dropseq")},
     **{name: {"sample_key": "donor"} for name in ("kang", "kang_interferon")},
@@ -156,7 +156,7 @@ def sure_markers(cells, **keys):
 def shuffled_labels(name, **keys):
     cells = real(f"cells/{name}")
     true, shuffled = sure_markers(cells, **keys), []
-    for seed in range(100, 100 + N_SHUFFLES):
+    for seed in range(2000, 2000 + N_SHUFFLES):
         cells.obs["cell_type"] = np.random.default_rng(seed).permutation(cells.obs["cell_type"].to_numpy())
         shuffled.append(sure_markers(cells, **keys))
     return {"True labels": true, "Shuffled, mean": np.mean(shuffled), "Shuffled, most": max(shuffled)}
@@ -190,13 +190,14 @@ if __name__ == "__main__":
         table(pd.DataFrame({name: simulation(**design) for name, design in designs.items()}).T),
         "## Sure markers with true and with shuffled labels",
         f"Genes whose lower bound is above 0, under the authors' labels and in {N_SHUFFLES} shuffles of them. The "
-        "variance of a small cluster, the discounted event and the default r were "
+        "variance of a small cluster, the discounted event, the wider prior of bursty genes and the default r were "
         "chosen with these files in view, on other shuffles.",
         table(pd.DataFrame.from_dict({name: shuffled_labels(name, **keys) for name, keys in CELLS.items()}, "index")),
         "## Left-out studies",
         f"The 51 studies of `hbcc_subset` are left out in {N_FOLDS} folds, on every sixth gene. The target is log(1 "
         "+ mean scaled count) of each type in a left-out study, for genes with a median above 10. Most of the error "
-        "is the left-out study's own effect, which no method can predict.",
+        "is the left-out study's own effect, which no method can predict. The least scale of a study was chosen on a "
+        "third of these genes.",
         table(left_out_studies(hbcc[:, ::6].copy())),
         "## Markers in a study that did not choose them",
         "Mean second-fold-change, in log2 of 1 + mean scaled count, that each type's top markers keep in a left-out "

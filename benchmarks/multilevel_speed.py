@@ -38,7 +38,7 @@ def fit(samples):
 
 def measure(samples):
     repeats = 3 if samples.n_obs < 100 else 1
-    unfitted = megabytes(samples)
+    unfitted, unfitted_gzip = megabytes(samples), megabytes(samples, compression="gzip")
     start = time.process_time()
     wall = seconds(lambda: fit(samples), repeats)
     cpu = (time.process_time() - start) / repeats
@@ -52,6 +52,7 @@ def measure(samples):
         "Fit, CPU s": cpu,
         "Fit, peak GB": peak / 1e9,
         "Fit adds, MB": megabytes(samples) - unfitted,
+        "Fit adds with gzip, MB": megabytes(samples, compression="gzip") - unfitted_gzip,
         "Compact, MB": megabytes(scsig.get.compact_reference(samples), compression="gzip"),
         "`rank_markers`, s": seconds(lambda: scsig.tl.rank_markers(samples), repeats),
         "`adjust`, s": seconds(lambda: scsig.tl.adjust(samples), repeats),
@@ -77,7 +78,7 @@ if __name__ == "__main__":
         "Speed of the multilevel fit",
         "Whole calls with their defaults on all cores, once compiled. A fit includes its checks, size factors and "
         "hyperparameters. Peak memory is what it allocates beyond its input, results included. "
-        "Sizes are of h5ad files: what a fit adds to the uncompressed samples, and `get.compact_reference` with gzip.",
+        "Sizes are of h5ad files: what a fit adds to the samples, and `get.compact_reference` with gzip.",
         table(pd.DataFrame.from_dict({name: measure(samples) for name, samples in inputs()}, orient="index"), digits=2),
         threads(real("sorted/hbcc_subset")),
     )
