@@ -79,7 +79,7 @@ def _doublet_candidates(share: Floats, cell_size: Floats) -> Iterator[tuple[int,
         best = np.argmin(np.where((first == own) | (second == own) | np.isnan(distance), np.inf, distance))
         pair = np.array([first[best], second[best]])
         if cell_size[own] > np.maximum(_SIZE_OF_A_DOUBLET * pair_size[best], cell_size[pair].max()):
-            yield own, pair
+            yield int(own), pair
 
 
 def _has_what_rival_lacks(

@@ -32,8 +32,8 @@ def why_rescaled(values: Floats, *, has_bursts: bool) -> str | None:
             fractional, many = True, max(_LEAST_GENES, _LEAST_SHARE * len(found))
             tiny, ones, twos = np.histogram(found, [0, 0.5, 1.5, _LARGEST_STEP])[0]
             missed = np.count_nonzero((sample == 0) & found_in_study)
-            finer += tiny > max(many, ones)
-            coarser += missed > max(many, _ZEROS_PER_SMALL_COUNT * (tiny + ones + twos))
+            finer += int(tiny > max(many, ones))
+            coarser += int(missed > max(many, _ZEROS_PER_SMALL_COUNT * (tiny + ones + twos)))
     if fractional and _scaled_to_a_total(np.array(totals)):
         return f"each sample adds up to {np.median(totals):.3g}"
     if finer > _SHARE_OF_SAMPLES * len(totals):

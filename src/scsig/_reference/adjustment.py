@@ -15,7 +15,7 @@ _GENES_PER_BLOCK = 2_000
 def subtract_study_effects(counts: Floats, study_effect: Floats, size_factor: Floats) -> Floats:
     """Divide samples × genes ``counts`` by their study's effect and their size factor."""
     with np.errstate(invalid="ignore"):  # A sample without counts has size factor 0.
-        return counts * np.exp(-study_effect) / size_factor[:, None].astype(np.float32)
+        return np.divide(counts * np.exp(-study_effect), size_factor[:, None].astype(np.float32))
 
 
 def draw_samples(reference: Reference, node: pd.Series, interval: float, rng: Seed) -> Floats:

@@ -69,7 +69,7 @@ def require_counts_in_each_study(counts: Floats, source: Source, layer: str | No
     vouched_for = storage.loaded(source.adata.uns.get(ASSUME_COUNTS, False))
     per_cell, from_cells = pd.Series(counts_per_cell(source, counts)), np.zeros(len(counts), dtype=bool)
     if keys.EFFECTIVE_CELLS in source.adata.layers:
-        from_cells = (to_dense(source.matrix(keys.EFFECTIVE_CELLS)) > 0).any(axis=1)
+        from_cells |= (to_dense(source.matrix(keys.EFFECTIVE_CELLS)) > 0).any(axis=1)
     studies = labels.study.groupby(labels.study.fillna("").to_numpy()).indices
     for name, rows in studies.items():
         own, has_bursts = counts[rows] if len(studies) > 1 else counts, bool(from_cells[rows].any())
