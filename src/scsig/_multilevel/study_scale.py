@@ -12,8 +12,7 @@ from .design import Design
 _LEAST_COUNTS = 5
 _PRIOR_GENES = 20  # So many typical genes are added to each study's own.
 _PRIOR_STUDIES = 4  # The same for the variability of a gene.
-# Studies that were processed alike agree with each other, not with the truth, so none may outweigh the rest by much.
-_LEAST_SCALE = 0.5
+_LEAST_SCALE = 0.05
 _ROUNDS = 25
 
 
