@@ -198,13 +198,14 @@ def test_an_interaction_is_told_from_the_main_effects_in_repeated_samples():
 
 
 @pytest.mark.parametrize(
-    ("late_dose", "log2"),
-    [((0, 1), 2.5), ((0, 1), -2.5), ((-1, 0), -2.5), ((1, 2), 1.5)],
-    ids=["one arm rises", "one arm falls", "the other arm rises", "both arms rise"],
+    ("late_dose", "log2", "in_all_types"),
+    [((0, 1), 2.5, 0), ((0, 1), -2.5, 0), ((-1, 0), -2.5, 0), ((1, 2), 1.5, 0), ((0, 1), -2, 1.5)],
+    ids=["one arm rises", "one arm falls", "the other arm rises", "both arms rise", "one falls while all types rise"],
 )
-def test_an_interaction_has_its_size_within_the_type_whatever_its_shape(late_dose, log2):
+def test_an_interaction_has_its_size_within_the_type_whatever_its_shape(late_dose, log2, in_all_types):
     world = World(n_samples=120, seed=13)
     world.obs["arm"] = world.obs["donor"] % 2
+    world.logs[world.case, 300:360] += np.log(2) * in_all_types
     world.change(np.arange(300, 360), ["B"], log2, world.case * np.take(late_dose, world.obs["arm"]))
     design = {"design": "~ arm * group", "contrast": [("arm", 1, 0), GROUPS["contrast"]]}
     true = world.calls(world.bulk(purify="cohort"), **design).query("truth != 0")

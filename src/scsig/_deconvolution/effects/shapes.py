@@ -10,11 +10,13 @@ every *lean* is ±1, one group alone changed. If all are 0, the arms cross. A pl
 
 import itertools
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
-from ..._arrays import Floats
+from ..._arrays import Bools, Floats
+from ..._parallel import map_blocks
 from . import priors
 from .bulk_fit import BulkFit
 
@@ -30,12 +32,14 @@ class Shapes:
 
     @classmethod
     def of(cls, fit: BulkFit) -> "Shapes":
-        """Read the shapes from the bulk: a lean is the ratio of a main effect to the interaction."""
+        """Read the shapes from the bulk's main effects, and from how each group's samples follow the types' shares."""
         n_columns = fit.comparison.codings.shape[1]
         if n_columns == 1:
             return cls(np.zeros((1, 1)), np.ones((len(fit.effect), 1)))
         choices = np.array(list(itertools.product(range(len(priors.LEANS)), repeat=n_columns)))
-        likelihood = np.ones((len(fit.effect), len(choices)))
+        leans = priors.LEANS[choices]
+        size = 1 + fit.block_size // 2**n_columns
+        likelihood = np.concatenate(map_blocks(partial(_slope_likelihood, fit, leans), len(fit.effect), size))
         for choice, (main, variance) in zip(choices.T, _main_effects(fit), strict=True):
             likelihood *= _lean_likelihood(fit, main, variance)[:, choice]
 
@@ -45,7 +49,7 @@ class Shapes:
         for _ in range(_ROUNDS):
             found = found * (1 / (clear @ found) @ clear) + priors.FOLD_PRIOR_GENES * prior
             found /= found.sum()
-        return cls(priors.LEANS[choices], likelihood * found / (likelihood @ found)[:, None])
+        return cls(leans, likelihood * found / (likelihood @ found)[:, None])
 
     def tilt_per_size(self, effect: Floats, block: slice) -> tuple[Floats, Floats]:
         """Return genes × folds: the mean and the variance of the further tilt of a type that alone has that fold.
@@ -72,25 +76,48 @@ def tilt(log_fold: Floats, leans: Floats | tuple[float] = (0.0,)) -> Floats:
     return 2 * (linear @ signs.prod(axis=1)) / linear.sum(axis=-1)
 
 
-def _main_effects(fit: BulkFit) -> list[tuple[Floats, Floats]]:
-    """For each column of the contrast, return each gene's effect of the term without it, and that one's variance."""
+def _terms(fit: BulkFit) -> tuple[Bools, Floats]:
+    """Mark the contrast's columns in each of their products, from none to all; and return rows × those products."""
     signs = 2 * fit.comparison.averaged(fit.comparison.codings)
     terms = np.array(list(itertools.product((False, True), repeat=signs.shape[1])))
-    design = np.column_stack([signs[:, term].prod(axis=1) / 2 for term in terms]).astype(np.float32)
+    return terms, np.column_stack([signs[:, term].prod(axis=1) / 2 for term in terms]).astype(np.float32)
+
+
+def _slope_likelihood(fit: BulkFit, leans: Floats, block: slice) -> Floats:
+    """Return genes × shapes. In a group where a type makes more of a gene, the gene follows that type more steeply."""
+    terms, design = _terms(fit)
+    in_shape = np.where(terms[1:], 1, leans[:, None]).prod(axis=2)  # shapes × terms
+    shares = fit.gene_shares(block)
+    mean = shares.mean(axis=2)
+    columns = fit.whitening.applied((shares - mean[:, :, None])[:, :, None] * design.T[1:])
+    residuals, noise = fit.whitening.applied(fit.residuals(block)), fit.variance[block, None, None]
+    # From here on, arrays are genes × types × shapes.
+    score = np.einsum("gtjr,gr->gtj", columns, residuals) @ in_shape.T / noise
+    information = np.sum(columns @ columns.swapaxes(2, 3) @ in_shape.T * in_shape.T, axis=2) / noise
+    # The type's fold is about the bulk's over its share of the gene. It is integrated out around that.
+    size = (fit.effect[block, None] / mean.clip(min=priors.LEAST_SHARE))[:, :, None]
+    variance, pull = (priors.PROFILE_SD * size) ** 2, score - size * information
+    fits = size * (score + pull) + variance * pull**2 / (1 + variance * information) - np.log1p(variance * information)
+    # A type that makes little of the gene would need an unlikely fold.
+    logs = special.logsumexp(fits / 2 - np.abs(size) / priors.MEAN_FOLD, axis=1)
+    return special.softmax(logs, axis=1) + 1e-9
+
+
+def _main_effects(fit: BulkFit) -> list[tuple[Floats, Floats]]:
+    """For each column of the contrast, return each gene's effect of the term without it, and that one's variance."""
+    terms, design = _terms(fit)
     values = fit.beyond_composition()
     effects = values @ np.linalg.pinv(design).T
     noise = np.mean((values - effects @ design.T) ** 2, axis=1) + priors.LEAST_NOISE**2
-    mains = [effects[:, (terms == ~without).all(axis=1)][:, 0] for without in np.eye(signs.shape[1], dtype=bool)]
+    mains = [effects[:, (terms == ~without).all(axis=1)][:, 0] for without in np.eye(terms.shape[1], dtype=bool)]
     # Most genes have no main effect, so their spread gives the error, whatever the donors and covariates add to it.
     return [(main, noise * np.median(main**2 / noise) / stats.chi2.median(1) + 1e-12) for main in mains]
 
 
 def _lean_likelihood(fit: BulkFit, main: Floats, variance: Floats) -> Floats:
-    """Return genes × leans. The ``main`` effect may also have a cause of its own, such as a change in another type."""
-    expected = np.outer(fit.effect, priors.LEANS)
-    variance = variance[:, None] + np.outer(fit.effect_variance, priors.LEANS**2) + (priors.LEAN_ERROR * expected) ** 2
-    alone, with_other = (
-        stats.t.pdf(main[:, None], priors.NOISE_FREEDOM, expected, np.sqrt(variance + extra))
-        for extra in (0, priors.MEAN_FOLD**2)
-    )
-    return (1 - priors.OTHER_MAIN_EFFECT) * alone + priors.OTHER_MAIN_EFFECT * with_other
+    """Return genes × leans. A ``main`` effect with another cause, such as another type, says nothing of the lean."""
+    expected, main, variance = np.outer(fit.effect, priors.LEANS), main[:, None], variance[:, None]
+    scatter = variance + np.outer(fit.effect_variance, priors.LEANS**2) + (priors.LEAN_ERROR * expected) ** 2
+    same_cause = stats.t.pdf(main, priors.NOISE_FREEDOM, expected, np.sqrt(scatter))
+    other_cause = stats.t.pdf(main, priors.NOISE_FREEDOM, 0, np.sqrt(variance + priors.MEAN_FOLD**2))
+    return (1 - priors.OTHER_MAIN_EFFECT) * same_cause + priors.OTHER_MAIN_EFFECT * other_cause
