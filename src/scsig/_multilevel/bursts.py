@@ -11,7 +11,7 @@ from .design import Design
 
 _STEPS_PER_DOUBLING = 8  # Burst sizes are rounded, so that equal counts can share one fit.
 _LEAST_SIGHTINGS = 20
-# A gene that is seen in one cell only is mostly one molecule. If that counts this much, the cells were scaled.
+# A gene that is seen in one cell only is usually one molecule. If its typical value is this high, cells were scaled.
 _LEAST_RESCALING = 2.0
 # A few cells understate how large bursts get, so this many events are discounted, but never over half of them.
 _DOUBTED_EVENTS = 1.0
@@ -67,8 +67,7 @@ def _of_one_study(total: Floats, squares: Floats, n_cells: Floats) -> tuple[Floa
 
     spread, expected = squares - total**2 / n_cells, total * (1 - 1 / n_cells)
     own = spread / np.maximum(expected, tiny)
-    # The gene's bursts in all types weigh as one more event. So a type that has no count of a gene that others have in
-    # rare bursts is not taken to lack it.
+    # A type with few events cannot show its own burst size, so the gene's in all types counts as one more event.
     of_gene = spread.sum(axis=0) / np.maximum(expected.sum(axis=0), tiny)
     burst = np.maximum(
         (events * own + of_gene) / (events + 1), own * (1 + _DOUBTED_EVENTS / np.maximum(events, _DOUBTED_EVENTS))

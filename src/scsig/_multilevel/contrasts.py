@@ -18,7 +18,8 @@ from .priors import Hyperparameters
 
 # Chosen so that shuffled labels give next to no sure marker, among ten thousand genes and types of a dozen cells.
 _VARIANCE_OF_ONE_CELL = 4.0
-# With fewer, bursts make a type unsure anyway, and as a rival it would cost all others their markers.
+# A smaller type counts as this many cells. Its bursts make it unsure already, and more doubt about it as a rival would
+# leave the other types no markers.
 _FEWEST_CELLS = 12
 
 

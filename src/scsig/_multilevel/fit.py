@@ -17,7 +17,7 @@ from .study_scale import estimate_study_scale
 
 Outcome = TypeVar("Outcome")
 
-# Sizes in units, each of which has a table of about 1 kB.
+# A unit is one type in one study. These sizes count pairs of gene and unit, each of which needs about 1 kB.
 _UNITS_PER_BLOCK = 4_000
 _UNITS_PER_TASK = 50_000
 _UNITS_FOR_HYPERPARAMETERS = 8_000

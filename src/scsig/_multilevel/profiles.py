@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from .._arrays import Floats
 
-# A profile is an estimate already, so the prior of abundance is wide: it places the zeros and leaves the rest.
+# The prior of abundance is wide, so that it gives the zeros a value and hardly moves the profile's other genes.
 PRIOR = {"abundance_location": 1.0, "abundance_scale": 4.0, "abundance_shape": 0.0}
 _MEAN_ABUNDANCE = 50.0  # Of a gene on the common scale: about counts per million, in a whole transcriptome.
 _FINEST_STEP = 1e-3  # No profile resolves less than this share of its average gene.

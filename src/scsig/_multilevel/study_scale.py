@@ -1,7 +1,7 @@
 """How far each study lies from the others, for all genes alike.
 
-Droplet cells differ far more from sorted bulk samples than those do among themselves. Without this, such a platform's
-effect would be put down to the one type that links it to the rest, and that type would part from its own study.
+Droplet cells differ far more from sorted bulk samples than those do among themselves. Without a scale for each study,
+the fit would blame that difference on the one type that both platforms measured, and would distort that type.
 """
 
 import numpy as np

@@ -27,9 +27,9 @@ R_HAT, ESS, DIVERGENT = "r_hat", "ess", "divergent"
 TABLES = (MEAN, SD, STUDY_SD, OVERDISPERSION, *QUANTILES, STUDY_SHARE, STUDY_LOG_BAYES_FACTOR, R_HAT, ESS, DIVERGENT)
 # Plain arrays of genes × the nodes that the record lists: two for `_multilevel.contrasts`, one for `Reference`.
 ARRAYS = CONDITIONAL_SD, LINK_SD, STUDY_OFFSET = "conditional_sd", "link_sd", "study_offset"
-# In a compact reference only, a plain array that tells where `STUDY_SHARE` was a number.
+# In a compact reference only, a plain array that tells whether two studies measured a gene in a node.
 REPLICATED = "replicated"
-# A column of var, as scanpy reads it from 10x files. A compact reference has genes × bytes of UTF-8, which compress.
+# A column of var, as scanpy reads it from 10x files. A compact reference stores the ids as bytes, which compress.
 GENE_IDS = "gene_ids"
 # In format 1 only, an array of genes × pairs of nodes.
 CORRELATION = "correlation"
@@ -66,10 +66,10 @@ class Reference:
     n_studies: int
     origin: Origin
     own_variance: Floats  # of the posterior of `mean`, without the study effect that linked types share
-    # The study effect that most linked types were measured with. Where one type links two platforms, it tells how they
-    # differ in its own genes only, so `mean` is a patchwork of both, while `mean + study_offset` stays on one platform.
+    # The study effect that most linked types were measured with. If only B cells link two platforms, only their genes
+    # can be corrected, so `mean` mixes both platforms. `mean + study_offset` stays on one.
     study_offset: Floats
-    linked_set: Ints  # per type; between sets, which share no study, each gene has an unknown offset
+    linked_set: Ints  # per type: the same number for types that a chain of shared studies connects
     lacks_profile: Bools  # per type: it is no more than a mixture of the others
     cell_counts: CellCounts
     differences: Links | PairCorrelations  # read it through `contrast_sd`

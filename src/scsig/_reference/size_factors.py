@@ -48,7 +48,11 @@ def _makers(source: Source) -> dict[str, Mapping[str, Any]]:
 
 
 def _still_suit(name: str, record: Mapping[str, Any], source: Source, layer: str | None) -> bool:
-    """Those of `pp.size_factors` were asked for. A fit's are kept once genes were dropped: the rest may be markers."""
+    """Tell whether to keep the size factors that the call ``name`` computed.
+
+    The user asked for those of `pp.size_factors`. An earlier fit's are kept if genes were dropped since, because the
+    remaining genes may all be markers, which say little about depth.
+    """
     return record.get("layer") == layer and (name == keys.SIZE_FACTORS or source.adata.n_vars < record["n_genes"])
 
 

@@ -71,7 +71,7 @@ def _nodes(cuts: list[FittedCut]) -> pd.Index:
 
 
 def _parts(cut: FittedCut) -> dict[str, Floats]:
-    """Name the posterior's tables. Those of a compact reference lose the digits that are noise and do not compress."""
+    """Name the posterior's tables. Those that a compact reference keeps are rounded, so that they compress well."""
     posterior = cut.posterior
     parts = {
         reference.MEAN: posterior.mean.astype(np.float32),

@@ -36,7 +36,7 @@ def scaled_to_one_total(per_cell: pd.Series) -> bool:
 def describe_units(
     source: Source, node: pd.Series, study: pd.Series, size_factor: Floats, per_cell: Floats
 ) -> pd.DataFrame:
-    """Return a row per unit, with the number of its cells and their summed size factors, or 0 without cells."""
+    """Return a row per type and study, with its number of cells and their summed size factors, or 0 without cells."""
     # Cells that were scaled keep no trace of their size.
     is_scaled = (
         pd.Series(per_cell).groupby(study.to_numpy(), dropna=False).transform(scaled_to_one_total).to_numpy(bool)
