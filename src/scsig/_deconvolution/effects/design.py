@@ -16,7 +16,8 @@ _TOLERANCE = 1e-9
 class Comparison:
     """The effect of ``exposure`` on some response, with ``nuisance`` held equal.
 
-    Its rows are samples, donors' means, or some of each: see `with_donors`.
+    The *exposure* codes the difference that is tested, and the *nuisance* is the rest of the design, such as batch.
+    The rows are samples, donors' means, or some of each: see `with_donors`.
     """
 
     exposure: Floats  # rows: ½ in the tested group and -½ in the baseline; a numeric one is centred, with an SD of ½

@@ -72,8 +72,7 @@ def tilt(log_fold: Floats, leans: Floats | tuple[float] = (0.0,)) -> Floats:
     """Return the slope of linear expression against the exposure, over its mean. For two groups, 2 tanh(β / 2)."""
     signs = np.array(list(itertools.product((-1, 1), repeat=len(leans))))
     logs = np.prod(signs + leans, axis=1) / 2
-    linear = np.exp(log_fold[..., None] * (logs - logs.mean()))
-    return 2 * (linear @ signs.prod(axis=1)) / linear.sum(axis=-1)
+    return 2 * special.softmax(log_fold[..., None] * logs, axis=-1) @ signs.prod(axis=1)
 
 
 def _terms(fit: BulkFit) -> tuple[Bools, Floats]:
@@ -95,11 +94,11 @@ def _slope_likelihood(fit: BulkFit, leans: Floats, block: slice) -> Floats:
     score = np.einsum("gtjr,gr->gtj", columns, residuals) @ in_shape.T / noise
     information = np.sum(columns @ columns.swapaxes(2, 3) @ in_shape.T * in_shape.T, axis=2) / noise
     # The type's fold is about the bulk's over its share of the gene. It is integrated out around that.
-    size = (fit.effect[block, None] / mean.clip(min=priors.LEAST_SHARE))[:, :, None]
-    variance, pull = (priors.PROFILE_SD * size) ** 2, score - size * information
-    fits = size * (score + pull) + variance * pull**2 / (1 + variance * information) - np.log1p(variance * information)
+    fold = (fit.effect[block, None] / mean.clip(min=priors.LEAST_SHARE))[:, :, None]
+    variance, pull = (priors.PROFILE_SD * fold) ** 2, score - fold * information
+    fits = fold * (score + pull) + variance * pull**2 / (1 + variance * information) - np.log1p(variance * information)
     # A type that makes little of the gene would need an unlikely fold.
-    logs = special.logsumexp(fits / 2 - np.abs(size) / priors.MEAN_FOLD, axis=1)
+    logs = special.logsumexp(fits / 2 - np.abs(fold) / priors.MEAN_FOLD, axis=1)
     return special.softmax(logs, axis=1) + 1e-9
 
 
