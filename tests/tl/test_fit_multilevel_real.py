@@ -170,6 +170,15 @@ def test_a_few_foreign_cells_in_one_type_are_no_markers_against_types_too_small_
     assert not {"HBB", "HBA1", "HBA2"} & set(sure_markers(fitted(summed(cells, sample_key="donor")))["gene"])
 
 
+def test_one_deeply_sequenced_cell_is_no_type_with_sure_markers(real):
+    cells = real("cells/pancreas")
+    labels = np.random.default_rng(0).permutation(cells.obs["cell_type"].to_numpy(dtype=object))
+    deep = cells[cells.obs["study"] == "fluidigmc1"].to_df()
+    labels[cells.obs_names == deep["ALDOC"].idxmax()] = "Alone"
+    cells.obs["cell_type"] = labels
+    assert len(sure_markers(fitted(summed(cells, study_key="study")))) <= 2
+
+
 def test_cells_scaled_to_a_million_are_no_surer_than_their_counts(cells, alone):
     scaled = cells.copy()
     scaled.X = sparse.csr_matrix(sparse.diags(1e6 / np.ravel(cells.X.sum(axis=1))) @ cells.X)

@@ -72,7 +72,9 @@ def _of_one_study(total: Floats, squares: Floats, n_cells: Floats) -> tuple[Floa
     burst = np.maximum(
         (events * own + of_gene) / (events + 1), own * (1 + _DOUBTED_EVENTS / np.maximum(events, _DOUBTED_EVENTS))
     )
-    # One cell shows no spread: its count lies between one burst and none at all.
-    burst = np.where(n_cells > 1, burst, np.maximum(of_gene, np.sqrt(total * per_molecule)))
+    # One cell shows no spread. Its count is as few events as the gene's variation between cells allows, down to one.
+    of_means = (total * expected / n_cells).sum(axis=0)
+    squared_variation = np.divide(spread.sum(axis=0), of_means, out=np.ones_like(of_means), where=of_means > 0)
+    burst = np.where(n_cells > 1, burst, np.maximum(of_gene, total * squared_variation.clip(max=1)))
     steps = np.rint(np.log2(np.maximum(burst / per_molecule, 1)) * _STEPS_PER_DOUBLING)
     return np.exp2(steps / _STEPS_PER_DOUBLING), per_molecule
