@@ -5,12 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from .._annotation.lookup import gene_votes, surest_cut
 from .._arrays import Floats
 from .._data import keys
 from .._data.genes import gene_names, positions_of
 from .._data.messages import listing, warn
 from .._data.source import Data, Source
-from .._multilevel.markers import above_background, lower_bound
+from .._multilevel.markers import above_background, lower_bound, second_fold_change
 from .._reference.markers import (
     DEFAULT_BACKGROUND,
     DEFAULT_LEVEL,
@@ -42,7 +43,7 @@ def types_marked_by(
     genes
         One gene or several.
     level
-        The posterior probability with which a ratio exceeds its bound.
+        How sure it must be that a marked type is higher, as a probability.
     key
         The fit to read.
     modality
@@ -70,10 +71,8 @@ def types_marked_by(
     for gene, mean, (ratio, bound, score) in zip(
         reference.genes, reference.mean, pairs.transpose(3, 2, 0, 1), strict=True
     ):
-        order = np.argsort(-mean, kind="stable")
-        cuts = [np.split(order, [n_marked]) for n_marked in types[1:]]
-        if sure := [cut for cut in cuts if bound[np.ix_(*cut)].min() > 0 and ratio[np.ix_(*cut)].min() >= 1]:
-            marked, rest = max(sure, key=lambda cut: score[np.ix_(*cut)].min())
+        if (cut := surest_cut(mean, ratio, bound, score)) is not None:
+            marked, rest = cut
             names = reference.cell_types
             rows += [(gene, names[own], ratio[own, rest[0]], bound[own, rest].min(), names[rest[0]]) for own in marked]
     return pd.DataFrame(rows, columns=["gene", "cell_type", "log2_fold_change", "lower_bound", "runner_up"])
@@ -161,9 +160,9 @@ def match_types(
     reference = _of_genes(load_reference(Source(adata, modality), key), gene_names(genes).sort_values())
     if reference.genes.empty:
         raise ValueError("None of `genes` is measured in every cell type.")
-    # Taking each abundance at the low end of its posterior keeps a thinly sampled type from winning by noise.
-    abundance = np.exp(reference.mean - reference.sd) + DEFAULT_BACKGROUND
-    votes = pd.DataFrame(abundance / abundance.sum(axis=1, keepdims=True), reference.genes, reference.cell_types)
+    votes = pd.DataFrame(
+        gene_votes(reference.mean, reference.sd, DEFAULT_BACKGROUND), reference.genes, reference.cell_types
+    )
     winners = votes.idxmax(axis="columns").iloc[np.argsort(-votes.max(axis="columns").to_numpy(), kind="stable")]
     rows = [(name, votes[name].mean(), ", ".join(winners.index[winners == name])) for name in votes]
     table = pd.DataFrame(rows, columns=["cell_type", "score", "genes"])
@@ -175,7 +174,7 @@ def _compare(reference: Reference, own: int, rival: int, level: float) -> tuple[
     mean = reference.mean
     bound = lower_bound(mean, reference.contrast_sd, own, [rival], level)
     score = above_background(bound, mean[:, own], reference.sd[:, own], level, DEFAULT_BACKGROUND)
-    return (mean[:, own] - mean[:, rival]) / np.log(2), bound, score
+    return second_fold_change(mean, own, [rival])[0], bound, score
 
 
 def _of_genes(reference: Reference, genes: str | Iterable[str]) -> Reference:

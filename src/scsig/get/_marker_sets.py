@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-import numpy as np
 import pandas as pd
 
+from .._annotation.lookup import network_weight
 from .._data import keys
 from .._data.genes import gene_names
 from .._data.messages import listing, warn
@@ -52,7 +52,7 @@ def marker_net(
     """
     best = _best_markers(adata, n, among, key, modality)
     return pd.DataFrame(
-        {"source": best["cell_type"], "target": best["gene"], "weight": np.logaddexp2(0, best["score"])}
+        {"source": best["cell_type"], "target": best["gene"], "weight": network_weight(best["score"].to_numpy())}
     )
 
 
