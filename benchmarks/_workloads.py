@@ -252,6 +252,7 @@ WORKLOADS = {
     "get.fraction_intervals": on("deconvolved", lambda d, _: get.fraction_intervals(d)),
     "get.fractions": on("deconvolved", lambda d, _: get.fractions(d)),
     "get.label_mapping": on("fitted", lambda d, _: get.label_mapping(d)),
+    "get.describe_reference": on("fitted", lambda d, _: get.describe_reference(d)),
     "get.marker_dict": on("fitted", lambda d, _: get.marker_dict(d)),
     "get.marker_net": on("fitted", lambda d, _: get.marker_net(d)),
     "get.markers": on("fitted", lambda d, _: get.markers(d)),
@@ -316,6 +317,7 @@ WORKLOADS = {
 EXCLUDED = {
     "datasets.reference_names": "returns a constant",
     "explorer.Server": "is the handle that `explorer.launch` returns, and is stopped in that row",
+    "get.ReferenceDescription": "is what `get.describe_reference` returns",
     "pl.sampler_diagnostics": "needs a fit by CmdStan, which this command does not require",
     "tl.BladeSetting": "only holds options",
 }

@@ -158,7 +158,7 @@ def test_a_download_is_of_the_type_shown_while_the_server_is_busy(page, url, ref
         return draw(*arguments, **options)
 
     monkeypatch.setattr(scsig.pl, "violin", slow_violin)
-    page.goto(url)
+    page.goto(f"{url}#gene=CD160")  # No other test has drawn it, so the server must.
     assert busy.wait(30)
     open_tab(page, "Download")
     page.select_option("#download_type", "all")

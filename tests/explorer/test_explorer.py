@@ -151,6 +151,19 @@ def test_command_reports_a_bad_file_in_one_line(name, message, tmp_path, capsys)
     assert name in line
 
 
+def test_command_opens_a_ready_made_reference_by_name(monkeypatch, capsys):
+    shown = []
+    monkeypatch.setattr(
+        _cli, "launch", lambda data, name, **_: shown.append(Content.of(data, name, None, "multilevel", None))
+    )
+    _cli.main(["blood"])
+    assert "blood" in shown[0].name
+    assert shown[0].compartments["T"] == ["CD4 T", "CD8 T"]
+    with pytest.raises(SystemExit, match="1"):
+        _cli.main(["liver"])
+    assert "blood or microenvironment" in capsys.readouterr().err
+
+
 def test_server_listens_on_loopback_and_answers_only_its_own_page(server):
     address = urlsplit(server.url)
     assert address.hostname == "127.0.0.1"
@@ -187,8 +200,9 @@ def test_search_takes_only_the_name_itself_and_offers_the_rest():
     assert GeneSearch(["IL2", "CD4"], ["ENSG00000109471", ""]).exact("ENSG00000109471") == "IL2"
 
 
-def test_the_views_import_only_public_parts_of_scsig():
-    views = [Path(_cli.__file__).with_name(f"_{name}.py") for name in ("app", "page", "answers", "pictures")]
-    nodes = [node for path in views for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))]
+def test_the_explorer_imports_only_public_parts_of_scsig():
+    sources = (path.read_text(encoding="utf-8") for path in Path(_cli.__file__).parent.glob("*.py"))
+    nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
     outward = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.level > 1]
-    assert {(node.module, alias.name) for node in outward for alias in node.names} == {(None, "get"), (None, "pl")}
+    assert {node.module for node in outward} == {None}
+    assert {alias.name for node in outward for alias in node.names} <= set(scsig.__all__)

@@ -86,7 +86,7 @@ def matches(content: Content, text: str, search: GeneSearch) -> ui.TagChild:
     found = _read_list(text, search)
     if not found:
         return ui.p("Paste genes, such as the markers of a cluster, to see which cell type they look like.")
-    measured = set(content.reference.genes[pd.notna(content.reference.mean).all(axis=1)])
+    measured = set(content.reference.genes_of_all_types)
     genes = {gene for gene in found.values() if gene and gene in measured}
     left_out = {
         "Not in this reference": [

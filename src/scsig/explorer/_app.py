@@ -1,6 +1,7 @@
 """Connect the explorer's controls to its outputs."""
 
 from collections.abc import Callable
+from functools import lru_cache, partial
 from urllib.parse import quote
 
 from shiny import App, Inputs, Outputs, Session, reactive, render, req, ui
@@ -16,11 +17,15 @@ from ._page import ALL, page
 from ._search import GeneSearch
 
 _NARROWEST, _WIDTH_STEP = 240, 20  # pixels
+_KEPT_PICTURES = 32  # of each kind
 
 
 def build_app(content: Content) -> App:
     """Return the app that shows ``content``."""
     search = GeneSearch(content.reference.genes, content.reference.gene_ids)
+    # Going back, reloading and each new visitor ask for pictures that were already drawn.
+    draw_violin = lru_cache(_KEPT_PICTURES)(partial(pictures.violin, content))
+    draw_components = lru_cache(_KEPT_PICTURES)(partial(pictures.components, content))
 
     def server(input: Inputs, output: Outputs, session: Session) -> None:
         violin_width, by_gene_width, by_type_width = (
@@ -31,8 +36,8 @@ def build_app(content: Content) -> App:
         def gene() -> str:
             return search.exact(input.gene()) or ""
 
-        def nodes() -> list[str]:
-            return content.compartments.get(input.compartment(), content.nodes)
+        def nodes() -> tuple[str, ...]:
+            return tuple(content.compartments.get(input.compartment(), content.nodes))
 
         @render.ui
         def completions() -> ui.TagChild:
@@ -44,16 +49,16 @@ def build_app(content: Content) -> App:
 
         @render.ui
         def violin() -> ui.Tag:
-            return pictures.violin(content, req(gene()), nodes(), violin_width())
+            return draw_violin(req(gene()), nodes(), violin_width())
 
         @render.ui
         def pca_by_gene() -> ui.Tag:
             of_markers = input.basis() == "Markers"
-            return pictures.components(content, nodes(), by_gene_width(), req(gene()), of_markers=of_markers)
+            return draw_components(nodes(), by_gene_width(), req(gene()), of_markers=of_markers)
 
         @render.ui
         def pca_by_type() -> ui.Tag:
-            return pictures.components(content, nodes(), by_type_width(), None, of_markers=input.basis() == "Markers")
+            return draw_components(nodes(), by_type_width(), None, of_markers=input.basis() == "Markers")
 
         @render.ui
         def markers() -> ui.TagChild:

@@ -44,7 +44,9 @@ def _samples_of(content: Content, node: str | None) -> np.ndarray:
 
 def _plain_counts(content: Content, node: str | None) -> AnnData:
     samples = _samples_of(content, node)
-    return AnnData(content.counts()[samples], obs=content.adata.obs[samples].copy(), var=content.adata.var.copy())
+    return AnnData(
+        content.reference.counts()[samples], obs=content.adata.obs[samples].copy(), var=content.adata.var.copy()
+    )
 
 
 def _counts(content: Content, node: str | None) -> bytes:

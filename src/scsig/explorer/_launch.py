@@ -8,20 +8,22 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from .._data import keys
-from .._data.source import Data
 from ._server import LOOPBACK, Server
 
 if TYPE_CHECKING:
+    from anndata import AnnData
+    from mudata import MuData
     from shiny import App
+
+DEFAULT_KEY = "multilevel"  # Where `tl.fit_multilevel` stores a fit.
 
 
 def create_app(
-    reference: Data | None = None,
+    reference: AnnData | MuData | None = None,
     *,
     name: str | None = None,
     compartment_key: str | None = None,
-    key: str = keys.MULTILEVEL,
+    key: str = DEFAULT_KEY,
     modality: str | None = None,
 ) -> App:
     """Build the explorer as a Shiny app, to run under a server of your own.
@@ -63,11 +65,11 @@ def create_app(
 
 
 def launch(
-    reference: Data | None = None,
+    reference: AnnData | MuData | None = None,
     *,
     name: str | None = None,
     compartment_key: str | None = None,
-    key: str = keys.MULTILEVEL,
+    key: str = DEFAULT_KEY,
     modality: str | None = None,
     host: str = LOOPBACK,
     port: int = 0,

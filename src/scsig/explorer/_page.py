@@ -42,10 +42,11 @@ def page(content: Content) -> ui.Tag:
 def _sizes(content: Content) -> str:
     reference = content.reference
     sizes = [(len(reference.cell_types), "cell type", "cell types"), (len(reference.genes), "gene", "genes")]
+    n_samples = len(reference.row_types) if reference.has_samples else 0
     if reference.origin == "profiles":
-        sizes.append((len(content.sample_nodes), "profile", "profiles"))
+        sizes.append((n_samples, "profile", "profiles"))
     if reference.origin == "counts":
-        sizes += [(len(content.sample_nodes), "sample", "samples"), (reference.n_studies, "study", "studies")]
+        sizes += [(n_samples, "sample", "samples"), (reference.n_studies, "study", "studies")]
     return " · ".join(f"{n:,} {one if n == 1 else several}" for n, one, several in sizes if n)
 
 

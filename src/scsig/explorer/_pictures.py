@@ -30,7 +30,7 @@ def violin(content: Content, gene: str, nodes: Sequence[str], width: int) -> ui.
     row = max(48 if len(nodes) <= 8 else 32, 15 * max(name.count("\n") + 1 for name in names))
     ax = _axes(width, 80 + row * len(nodes))
     # scanpy gives every column the same colours. An empty palette keeps the studies' apart from the types'.
-    pl.violin(content.adata, gene, cell_types=nodes, palette={}, legend=True, key=content.key, ax=ax)
+    pl.violin(content.adata, gene, cell_types=list(nodes), palette={}, legend=True, key=content.key, ax=ax)
     ax.set_yticks(range(len(nodes)), names, fontsize="small")
     return _figure(ax, f"{gene} in {', '.join(nodes)}", _meaning_of_dots(content))
 
@@ -41,7 +41,7 @@ def components(content: Content, nodes: Sequence[str], width: int, gene: str | N
     best = markers.loc[markers["cell_type"].isin(nodes) & (markers["rank"] <= _MARKERS_PER_TYPE), "gene"]
     genes = list(best) if of_markers and len(best) > 1 else None
     ax = _axes(width, min(0.85 * width, 380))
-    pl.pca(content.adata, color=gene, cell_types=nodes, genes=genes, key=content.key, ax=ax)
+    pl.pca(content.adata, color=gene, cell_types=list(nodes), genes=genes, key=content.key, ax=ax)
     if gene is None:
         ax.set_title("Cell type", fontsize="medium")
     return _figure(ax, f"Samples coloured by {gene or 'cell type'}")

@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 import socket
 import threading
+import warnings
 from concurrent import futures
 from functools import cache
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
-
-from .._data.messages import warn
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
@@ -38,7 +37,8 @@ class Server:
         if ip_address(address).is_loopback:
             app = _own_pages_only(app, {address, host, "localhost"})
         else:
-            warn(f"The explorer has no login: whoever reaches {self.url} can download all of the data.")
+            message = f"The explorer has no login: whoever reaches {self.url} can download all of the data."
+            warnings.warn(message, stacklevel=3)  # At the line that called `launch`.
         self._server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=2))
         self._serving = asyncio.run_coroutine_threadsafe(self._server.serve([listener]), _background_loop())
 

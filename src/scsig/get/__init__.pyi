@@ -1,4 +1,6 @@
 from ._compact import compact_reference as compact_reference
+from ._description import ReferenceDescription as ReferenceDescription
+from ._description import describe_reference as describe_reference
 from ._effects import differential_abundance as differential_abundance
 from ._effects import differential_expression as differential_expression
 from ._fractions import fraction_intervals as fraction_intervals
