@@ -8,6 +8,8 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 from _common import DATA, real
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
 
 import scsig
 
@@ -21,9 +23,12 @@ GROUPS |= {
 }
 BLOOD = {"B", "CD4", "CD8", "T", "NK", "Mono"}
 LINEAGES = {"B": ("B",), "myeloid": ("Mono", "DC", "Neu"), "NK": ("NK",)}
+MONOCYTES = dict.fromkeys(["CD14+ Mono", "CD14+ Monocytes", "Classical monocyte"], "classical")
+MONOCYTES |= dict.fromkeys(["FCGR3A+ Mono", "FCGR3A+ Monocytes", "Non-classical monocyte"], "non-classical")
 # The other references have no such types, whatever group they are counted in.
 WITHOUT_COUNTERPART = ["Plasma cells", "pDC"]
 LEAST_TO_SCORE, LEAST_TO_LEAVE_OUT = 5, 40
+HALVES = "within one study, by its own labels"
 _REFERENCES = {}
 
 
@@ -40,8 +45,8 @@ class Case:
     @property
     def pair(self):
         """What the case shares with others: two studies, whichever is the reference, or all of the pancreas."""
-        names = ["pancreas"] if self.family == "pancreas" else [self.source, self.target]
-        return frozenset(name.removesuffix("_interferon") for name in names)
+        names = [self.family] if self.family in ("pancreas", "simulated") else [self.source, self.target]
+        return frozenset(name.removesuffix("_interferon").removesuffix(", subclustered") for name in names)
 
     def grouped(self, labels, name=None):
         groups = GROUPS.get(name or self.source, {})
@@ -56,8 +61,16 @@ class Case:
     def truth(self):
         """The group of each cell that is scored, and NaN for the others."""
         truth, known = self.query_groups, set(self.grouped(self.labelled.obs["cell_type"]))
-        scored = (known & BLOOD or known) - set(self.without)
+        scored = (known if self.family in ("simulated", HALVES) else known & BLOOD or known) - set(self.without)
         return truth.where(truth.isin(scored) & (truth.map(truth.value_counts()) >= LEAST_TO_SCORE))
+
+    def finest_groups(self, types):
+        """Return the groups of ``types`` and the truth, with two kinds of monocyte if both studies tell them apart."""
+        names = self.query.obs["cell_type"].astype(str)
+        groups, kinds = self.grouped(types.to_series()), types.to_series().map(MONOCYTES)
+        if kinds.isna().all() or not names.isin(MONOCYTES).any():
+            return groups.to_numpy(), self.truth
+        return kinds.fillna(groups).to_numpy(), names.map(MONOCYTES).fillna(self.truth).where(self.truth.notna())
 
     def known_and_missing(self):
         """Mark the cells whose type the reference has, and those whose type was left out of it."""
@@ -118,11 +131,54 @@ def cases():
     return found
 
 
+@cache
+def finely_labelled():
+    """References whose types are cut into up to five subtypes by k-means, as in an atlas with many fine labels."""
+    found = []
+    for source in ["pbmc3k", "kang"]:
+        labelled, name = cells(source).copy(), f"{source}, subclustered"
+        counts = labelled.X.toarray()
+        logged = np.log1p(counts / counts.sum(axis=1, keepdims=True) * 2000)
+        points = PCA(20, random_state=0).fit_transform(logged[:, np.argsort(-logged.var(axis=0))[:1500]])
+        labels, GROUPS[name] = labelled.obs["cell_type"].astype(str), {}
+        for label, rows in labelled.obs.groupby("cell_type", observed=True).indices.items():
+            subtype = KMeans(np.clip(len(rows) // 50, 1, 5), n_init=1, random_state=0).fit_predict(points[rows])
+            labels.iloc[rows] = [f"{label} {number}" for number in subtype]
+            GROUPS[name] |= dict.fromkeys(labels.iloc[rows], GROUPS[source].get(label, label))
+        labelled.obs["cell_type"] = labels.astype("category")
+        found += [
+            Case("many fine labels", name, target, labelled, cells(target)) for target in PBMC if target != source
+        ]
+    return found
+
+
+@cache
+def halves():
+    """Every second cell of a study as the reference for the others. Here the finest labels can be scored."""
+    return [Case(HALVES, f"even {name}", f"odd {name}", cells(name)[::2], cells(name)[1::2].copy()) for name in PBMC]
+
+
+@cache
+def simulated():
+    """Two simulated studies of clean types, in full and with only a share of the counts."""
+    found = []
+    for n_types, n_cells, share in [(5, 300, 1), (5, 600, 0.03), (20, 1000, 1), (20, 1000, 0.2), (60, 1500, 1)]:
+        both = scsig.datasets.atlas(
+            n_studies=2, n_types=n_types, n_genes=1000, donors_per_study=1, cells_per_donor=n_cells, missing=0
+        )
+        first = both.obs["study"] == both.obs["study"].iloc[0]
+        query = both[~first].copy()
+        query.X = np.random.default_rng(0).binomial(query.X.toarray().astype(int), share)
+        name = f"{n_types} types, {share:.0%} of counts"
+        found.append(Case("simulated", name, name, both[first], query[query.X.sum(axis=1) > 0].copy()))
+    return found
+
+
 def left_out(case):
     """Yield a name and the case, for each lineage of blood or each common type of another tissue."""
     sizes = case.truth.value_counts()
     common = {group: (group,) for group in sizes.index[sizes >= LEAST_TO_LEAVE_OUT]}
-    for name, groups in (LINEAGES if "NK" in sizes else common).items():
+    for name, groups in (LINEAGES if "Mono" in sizes else common).items():
         yield name, replace(case, without=groups)
 
 

@@ -15,19 +15,24 @@ from _annotation_cases import (
     GROUPS,
     LEAST_TO_LEAVE_OUT,
     LEAST_TO_SCORE,
+    MONOCYTES,
     PBMC,
     Case,
     calibration_error,
     cases,
     cells,
+    halves,
     left_out,
+    simulated,
 )
 from _annotators import N_MARKERS, PEERS, VERSIONS, log_normalised
 from _common import table, write_page
 from sklearn.metrics import roc_auc_score
 
+import scsig
+
 SEEDS = range(3)
-SHALLOW = 100
+SHALLOW, FEW, CONFIDENT = 100, 10, 0.8
 
 
 def clusters_of(query):
@@ -64,8 +69,15 @@ def recalls_of(case):
         return sum(case.recall(case.annotate(rng=seed, **options)["scsig_cell_type"]) for seed in SEEDS) / len(SEEDS)
 
     recalls = {"scsig": ours(), "scsig, never unknown": ours(unknown_above=1)}
+    peers["CellTypist, its own clusters"] = peers.pop("CellTypist, by cluster")
+    peers["CellTypist, by cluster"] = commonest(peers["CellTypist"], clusters)
     recalls |= {method: case.recall(labels) for method, labels in peers.items()}
-    return pd.DataFrame(recalls | {"scsig, by cluster": ours(groupby="leiden")})
+    recalls["scsig, by cluster"] = ours(groupby="leiden")
+    return pd.DataFrame(recalls | {"truth, by cluster": case.recall(commonest(case.query_groups, clusters))})
+
+
+def commonest(labels, clusters):
+    return labels.astype(str).groupby(clusters, observed=True).transform(lambda own: own.mode()[0])
 
 
 def confidence_of(case, label="scsig_cell_type", confidence="scsig_confidence"):
@@ -96,7 +108,7 @@ def confidence_table():
             confidence_of(replace(case, labels="tree"), "scsig_parent", "scsig_parent_confidence") for case in blood
         ],
     }
-    for case in cases():
+    for case in halves() + simulated() + cases():
         rows.setdefault(case.family, []).append(confidence_of(case))
     return pd.DataFrame({name: pd.DataFrame(own).mean() for name, own in rows.items()}).T.rename_axis("data")
 
@@ -104,12 +116,18 @@ def confidence_table():
 def unknown_rates(case):
     for name, lacking in left_out(case):
         known, missing = lacking.known_and_missing()
-        unknown = sum(lacking.annotate(rng=seed)["scsig_cell_type"] == "unknown" for seed in SEEDS) / len(SEEDS)
+        calls = [lacking.annotate(rng=seed) for seed in SEEDS]
+        unknown = sum(own["scsig_cell_type"] == "unknown" for own in calls) / len(SEEDS)
+        sure = sum((own["scsig_cell_type"] != "unknown") & (own["scsig_confidence"] > CONFIDENT) for own in calls)
+        few = missing & (missing.cumsum() <= FEW)
+        among_known = lacking.only(few | ~lacking.query_groups.isin(lacking.without)).annotate()["scsig_cell_type"]
         yield {
             "data": case.family,
             "left out": name,
             "of those cells": unknown[missing].mean(),
             "of known cells": unknown[known].mean(),
+            "confidently misnamed": sure[missing].mean() / len(SEEDS),
+            f"of only {FEW} cells": (among_known[few.index[few]] == "unknown").mean(),
             "of those cells, alone": (lacking.only(missing).annotate()["scsig_cell_type"] == "unknown").mean(),
         }
 
@@ -130,6 +148,22 @@ def lopsided_queries(case):
     thin.query.X = random.binomial(counts, np.minimum(SHALLOW / counts.sum(axis=1, keepdims=True), 1))
     right = case.grouped(thin.annotate()["scsig_cell_type"]) == truth[thin.query.obs_names]
     yield {"query": f"CD4 cells and 10% others, at {SHALLOW} counts", "on their own": right[truth.notna()].mean()}
+
+
+def kinds_of_monocyte():
+    """Yield how the two kinds of monocyte are labelled, at rest and after interferon."""
+    references = {"ready-made blood": scsig.datasets.reference("blood"), "pbmc3k": cases()[0].reference()}
+    for name, reference in references.items():
+        for target in ["kang", "kang_interferon"]:
+            calls = pd.concat(scsig.tl.annotate(cells(target), reference, rng=seed, copy=True).obs for seed in SEEDS)
+            for kind, own in calls.groupby(calls["cell_type"].astype(str).map(MONOCYTES).to_numpy()):
+                label, confidence = own["scsig_cell_type"].astype(str).map(MONOCYTES), own["scsig_confidence"]
+                other = label.notna() & (label != kind)
+                yield {"reference": name, "query": target, "kind": kind, "right": (label == kind).mean()} | {
+                    "their confidence": confidence[label == kind].mean(),
+                    "the other kind": other.mean(),
+                    "its confidence": confidence[other].mean(),
+                }
 
 
 def within_study(name):
@@ -167,7 +201,9 @@ the query.
 resolution 1 as `groupby` |
 | ULM, on each type's {N_MARKERS} best Wilcoxon markers | The highest score, on scaled genes | The best type of \
 `rankby_group` for the same clusters, on unscaled genes |
-| CellTypist | Defaults | `majority_voting=True`, on its own finer clusters |
+| CellTypist | Defaults | Its commonest label in the same clusters. "Its own clusters" is `majority_voting=True`, \
+which makes finer ones. |
+| Truth | | The commonest true label of each cluster, which shows what these clusters allow |
 
 scsig's constants, one set for all tissues, were chosen on these same data, and the peers were not tuned.
 [Another page](annotation_constants.md) has the figures with constants chosen without the scored pair. The references
@@ -198,17 +234,26 @@ Within each pair, the scored cells are cut into quintiles of confidence. The gap
 quintile's confidence and its share of right labels. AUROC is the chance that a right label has a higher confidence than
 a wrong one, and is 0.5 for a confidence that tells nothing. Figures are means over the pairs.
 
-A label counts as right if its group is. Where a lineage is left out, "unknown" is right for its cells. Only the first
-three rows compare like with like for PBMC references: in the next two, the confidence is that of a finer label, such as
-naive CD4, and so is rightly lower than the share of right groups.
+Across studies a label counts as right if its group is. Where a lineage is left out, "unknown" is right for its cells.
+The rows "PBMC" and "stimulated PBMC" do not compare like with like: their confidence is that of a finer label, such as
+naive CD4, and so is rightly lower than the share of right groups. The finer labels can be scored only within one study,
+and for the kinds of monocyte below.
 """,
         table(confidence_table()),
+        """
+## Close relatives under a stimulus
+
+The share of each kind of monocyte that gets its own kind or the other, with the mean confidence of those labels.
+The ready-made reference was fitted to `kang` among other studies, but not to the stimulated cells.
+""",
+        table(pd.DataFrame(kinds_of_monocyte()), index=False),
         f"""
 ## Unknown types
 
 The share of cells that are called unknown when the reference is refitted without a lineage of blood, or without a type
-of at least {LEAST_TO_LEAVE_OUT} cells. "Alone" is a query of the missing cells only. The peers have no such label by
-default.
+of at least {LEAST_TO_LEAVE_OUT} cells. "Confidently misnamed" is the share of the missing cells that get a known
+type's name at a confidence above {CONFIDENT}. "Alone" is a query of the missing cells only. The peers have no such
+label by default.
 """,
         table(unknown.groupby(["data", "left out"], sort=False).mean().reset_index(), index=False),
         """

@@ -60,13 +60,15 @@ def test_blood_labels_cells_of_a_condition_that_it_has_not_seen_by_their_ensembl
     assert cells.obs["scsig_parent"][cells.obs["cell_type"] == "CD14+ Monocytes"].mode()[0] == "Monocyte"
 
 
-SHIFTED = pytest.mark.xfail(reason="After interferon, most classical monocytes are called non-classical.")
-
-
-@pytest.mark.parametrize("name", ["kang", pytest.param("kang_interferon", marks=SHIFTED)])
+@pytest.mark.parametrize("name", ["kang", "kang_interferon"])
 def test_blood_tells_the_kinds_of_monocyte_apart(real, name):
-    cells = scsig.tl.annotate(real(f"cells/{name}"), scsig.datasets.reference("blood"), copy=True)
-    assert cells.obs["scsig_cell_type"][cells.obs["cell_type"] == "CD14+ Monocytes"].mode()[0] == "Classical monocyte"
+    calls = scsig.tl.annotate(real(f"cells/{name}"), scsig.datasets.reference("blood"), copy=True).obs
+    classical = calls[calls["cell_type"] == "CD14+ Monocytes"]
+    assert (classical["scsig_cell_type"] == "Classical monocyte").mean() > 0.8
+    assert (
+        (classical["scsig_cell_type"] == "Non-classical monocyte") & (classical["scsig_confidence"] > 0.8)
+    ).mean() < 0.05
+    assert calls["scsig_cell_type"][calls["cell_type"] == "FCGR3A+ Monocytes"].mode()[0] == "Non-classical monocyte"
 
 
 def test_an_unknown_name_lists_the_known_ones():

@@ -182,6 +182,68 @@ def test_a_missing_lineage_of_blood_is_unknown(blood, lineage):
     assert unknown[truth.isin(BLOOD) & (truth != lineage)].mean() <= 0.03
 
 
+def confidently_named(calls):
+    return (calls["scsig_cell_type"] != "unknown") & (calls["scsig_confidence"] > 0.8)
+
+
+@pytest.mark.parametrize("missing", ["alpha", "beta"])
+def test_a_missing_islet_type_does_not_confidently_take_the_name_of_a_sibling(real, missing):
+    cells = real("cells/pancreas")
+    new, lacking = cells.obs["study"] == "indrop", cells.obs["cell_type"] == missing
+    calls = annotated(cells[new], fitted(cells[~new & ~lacking]))
+    assert confidently_named(calls[lacking[new]]).mean() < 0.1
+    assert confidently_named(calls[calls["cell_type"] == "acinar"]).mean() > 0.5
+
+
+def test_missing_nk_cells_are_not_confidently_named_after_interferon(blood, real):
+    labelled = blood["pbmc3k"][0]
+    cells = real("cells/kang_interferon")
+    # The authors' NK cluster has some cells with CD3, which are rightly called T cells.
+    nk = (cells.obs["cell_type"] == "NK cells") & (cells[:, ["CD3D", "CD3E", "CD3G"]].X.toarray().sum(axis=1) == 0)
+    calls = annotated(cells, fitted(labelled[labelled.obs["cell_type"] != "NK"]))
+    assert confidently_named(calls[nk]).mean() < 0.1
+
+
+@pytest.fixture(scope="module")
+def siblings():
+    """Mean counts of a family of four siblings and of three other types, and a reference without the fourth."""
+    random = np.random.default_rng(0)
+    names = ["first", "second", "third", "fourth", "other 1", "other 2", "other 3"]
+    log_mean = pd.DataFrame(dict.fromkeys(names, random.normal(-1.5, 1, 900)), [f"gene {i}" for i in range(900)])
+    log_mean.iloc[:100, :4] += 2.5
+    for position in range(len(names)):
+        start = 100 * (position + 1)
+        log_mean.iloc[start : start + (25 if position < 4 else 100), position] += 2.5
+    tree = {"Family": names[:3]}
+    return np.exp(log_mean), fitted(cells_of(np.exp(log_mean).drop(columns="fourth"), random), hierarchy=tree)
+
+
+def cells_of(means, random, each=100):
+    types = means.columns.repeat(each)
+    counts = random.poisson(means[types].T * random.gamma(3, 1 / 3, (len(types), len(means))))
+    obs = pd.DataFrame({"cell_type": types, "study": "one"}, [f"cell {i}" for i in range(len(types))])
+    return ad.AnnData(counts, obs, means[[]])
+
+
+def test_a_missing_sibling_is_not_confidently_named_and_the_others_are(siblings):
+    means, reference = siblings
+    calls = annotated(cells_of(means, np.random.default_rng(1)), reference)
+    lacking = calls["cell_type"] == "fourth"
+    assert confidently_named(calls[lacking]).mean() < 0.05
+    assert (confidently_named(calls) & (calls["scsig_cell_type"] == calls["cell_type"]))[~lacking].mean() > 0.9
+
+
+def test_cells_between_two_siblings_are_unsure_and_their_parent_is_sure(siblings):
+    means, reference = siblings
+    means = means.drop(columns=["first", "second", "fourth"]).assign(both=means[["first", "second"]].mean(axis=1))
+    calls = annotated(cells_of(means, np.random.default_rng(1)), reference, unknown_above=1).query(
+        "cell_type == 'both'"
+    )
+    assert calls["scsig_confidence"].mean() < 0.7
+    assert set(calls["scsig_parent"]) == {"Family"}
+    assert calls["scsig_parent_confidence"].mean() > 0.9
+
+
 def test_cell_lines_are_no_blood_cells(blood, real):
     assert (annotated(real("cells/cellbench_celseq2"), blood["pbmc3k"][1])["scsig_cell_type"] == "unknown").mean() > 0.9
 

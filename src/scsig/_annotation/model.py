@@ -8,14 +8,16 @@ from scipy.special import softmax
 
 from .._arrays import Floats, Ints
 from . import constants
-from .calls import Calibration, Calls, Tree
+from .calls import Calls, Tree
+from .confidence import Scored, Surroundings
 from .profiles import Profiles, informative_genes, profiles_of
+from .relatives import Relatives
 from .scoring import Scorer
 from .shift import log_frequencies, match_states
 from .states import find_states, pool, variable_genes
 from .unknown import Evidence
 
-_ADAPTATIONS = 2
+_ADAPTATIONS = 4
 
 
 @dataclass(frozen=True)
@@ -45,30 +47,35 @@ class Model:
     cap: Floats  # genes
     scorer: Scorer  # of the adapted types, then of the states
     log_frequency: Floats  # types
-    unknown: Floats  # states
-    calibration: Calibration
+    surroundings: Surroundings
     sample: Sample
     scores: Floats  # sampled cells × types
     profiles: Profiles
     shift: Floats  # genes
 
     def label_cells(self, cells: sparse.csr_array, gene_of_column: Ints, tree: Tree) -> Calls:
-        """Label cells by their own counts. Whether they are unknown goes by their likeliest state."""
+        """Label cells by their own counts, and judge the labels by the states that the cells resemble."""
         scores, depths = self.scorer.sparse(cells, gene_of_column, self.depth, self.cap)
-        own, by_state = np.split(scores, [self.scores.shape[1]], axis=1)
-        state, weight = by_state.argmax(axis=1), np.minimum(depths / self.depth, 1)[:, None]
-        scores = constants.CELL_WEIGHT * weight * own + self.log_frequency
-        unknown = np.where(depths > 0, self.unknown[state], np.nan)
-        return Calls.of(scores.argmax(axis=1), self.calibration.probabilities(scores), unknown, tree)
+        scored = self._scored(scores, np.minimum(depths / self.depth, 1))
+        return Calls.of(scored.label, *self.surroundings.judge(scored), tree).only_where(depths > 0)
 
     def label_groups(self, group: Ints, tree: Tree) -> Calls:
-        """Label groups of the sampled cells by the type that most of them have, and by their pooled counts."""
-        evidence, probabilities = self.evidence(group), self.calibration.probabilities(self.scores)
-        return Calls.of(evidence.closest, self.sample.mean(probabilities, group), evidence.unknown(), tree)
+        """Label groups of the sampled cells by the mean of what is found for their cells."""
+        chances, unknown = self.surroundings.judge(self.scored_sample())
+        chances, unknown = self.sample.mean(chances, group), self.sample.mean(unknown[:, None], group)[:, 0]
+        return Calls.of(chances.argmax(axis=1), chances, unknown, tree)
+
+    def scored_sample(self) -> Scored:
+        """Score the cells that the model was fitted on."""
+        return self._scored(self.scorer.dense(np.minimum(self.sample.counts, self.cap)), self.sample.weight)
 
     def evidence(self, group: Ints) -> Evidence:
         """Hold groups of the sampled cells against the reference."""
         return self.sample.evidence(group, self.scores, self.profiles, self.shift)
+
+    def _scored(self, scores: Floats, weight: Floats) -> Scored:
+        of_types, of_states = np.split(scores * weight.astype(np.float32)[:, None], [len(self.log_frequency)], axis=1)
+        return Scored((constants.CELL_WEIGHT * of_types + self.log_frequency).argmax(axis=1), of_types, of_states)
 
 
 def fit_model(counts: sparse.csr_array, log_mean: Floats, log_variance: Floats, random: np.random.Generator) -> Model:
@@ -86,34 +93,33 @@ def fit_model(counts: sparse.csr_array, log_mean: Floats, log_variance: Floats, 
     match = match_states(pool(sample.counts, sample.state, sample.weight), profiles)
     expected = profiles.counts * match.shift + 1e-3
     cap = constants.CAP * (1 + expected.max(axis=0))
-    capped = np.minimum(sample.counts, cap)
+    capped, relatives = np.minimum(sample.counts, cap), Relatives.of(expected, profiles.weight)
 
     def cell_scores(types: Floats, log_prior: Floats) -> Floats:
         own = Scorer.of(types, profiles.weight).dense(capped)
         return constants.CELL_WEIGHT * sample.weight[:, None] * own + log_prior
 
-    def unknown_given(scores: Floats) -> Floats:
-        return sample.evidence(sample.state, scores, profiles, match.shift).unknown()
-
     scores = cell_scores(expected, match.scores[sample.state] + match.log_frequency)
-    unknown = unknown_given(scores)
+    # Cells of an unknown type must not pull their closest type towards them.
+    known = 1 - sample.evidence(sample.state, scores, profiles, match.shift).unknown(relatives)[sample.state, None]
     for _ in range(_ADAPTATIONS):
-        # Cells of an unknown type must not pull their closest type towards them.
-        members = (softmax(scores, axis=1) * (1 - unknown[sample.state, None])).astype(np.float32)
-        adapted = _adapt(expected, capped, members * sample.weight[:, None])
+        members = (softmax(scores, axis=1) * known).astype(np.float32)
+        adapted = relatives.adapted(capped, members * sample.weight[:, None])
         log_frequency = log_frequencies(members.sum(axis=0))
         scores = cell_scores(adapted, log_frequency)
-    unknown = unknown_given(scores)
 
-    states = pool(capped, sample.state, sample.weight)
+    states, evidence = (
+        pool(capped, sample.state, sample.weight),
+        sample.evidence(sample.state, scores, profiles, match.shift),
+    )
     # One more cell of average expression keeps a small state from ruling a gene out.
     state_profiles = (states.n_cells * states.mean + capped.mean(axis=0) + 1e-3) / (states.n_cells + 1)
-    scorer = Scorer.joined(Scorer.of(adapted, profiles.weight), Scorer.of(state_profiles, np.ones(len(genes))))
-    calibration = Calibration.of(expected, profiles, softmax(scores, axis=1).sum(axis=0))
-    return Model(genes, depth, cap, scorer, log_frequency, unknown, calibration, sample, scores, profiles, match.shift)
-
-
-def _adapt(expected: Floats, counts: Floats, members: Floats) -> Floats:
-    """Move types × genes counts towards the mean of each type's cells, as far as these outweigh the reference."""
-    prior_cells = constants.REFERENCE_CELLS + constants.REFERENCE_READS / expected
-    return (members.T @ counts + prior_cells * expected) / (members.sum(axis=0)[:, None] + prior_cells)
+    scorer = Scorer.of(np.vstack([adapted, state_profiles]), profiles.weight)
+    surroundings = Surroundings(
+        n_cells=(states.n_cells * sample.mean(softmax(scores, axis=1), sample.state) + 1e-6).astype(np.float32),
+        unknown=evidence.unknown(relatives),
+        to_types=relatives.distances_of(evidence.pools.mean),
+        relatives=relatives,
+        typical_lead=profiles.typical_lead(expected),
+    )
+    return Model(genes, depth, cap, scorer, log_frequency, surroundings, sample, scores, profiles, match.shift)

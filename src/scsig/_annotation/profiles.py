@@ -7,6 +7,7 @@ from scipy.special import digamma
 
 from .._arrays import Floats, Ints
 from . import constants
+from .scoring import Scorer
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,14 @@ class Profiles:
     counts: Floats  # types × genes; expected in a cell at the common depth
     variance: Floats  # types × genes; the posterior variance over the squared mean
     weight: Floats  # genes; how far a gene's differences between types can be trusted in another study
+
+    def typical_lead(self, expected: Floats) -> Floats:
+        """Return types × types: the log likelihood by which a cell with either type's ``expected`` counts wins."""
+        scores = Scorer.of(expected, self.weight).dense(expected)
+        lead = np.diag(scores)[:, None] - scores
+        # Two noisy estimates of one and the same profile would seem this far apart.
+        by_chance = (self.variance * expected / (1 + expected)) @ self.weight / 2
+        return np.maximum((lead + lead.T) / 2 - by_chance - by_chance[:, None], 0.1 * lead) + constants.SMALLEST_LEAD
 
 
 def informative_genes(log_mean: Floats, observed: Floats) -> Ints:

@@ -27,12 +27,7 @@ class Scorer:
     def of(cls, expected: Floats, weight: Floats) -> "Scorer":
         """Prepare to score against profiles × genes counts, with a ``weight`` on each gene's term."""
         slope = np.ascontiguousarray((-np.log1p(1 / expected) * weight).T, dtype=np.float32)
-        return cls(slope, -np.log1p(expected) @ weight)
-
-    @classmethod
-    def joined(cls, first: "Scorer", second: "Scorer") -> "Scorer":
-        """Score the profiles of both in one pass."""
-        return cls(np.hstack([first.slope, second.slope]), np.concatenate([first.offset, second.offset]))
+        return cls(slope, (-np.log1p(expected) @ weight).astype(np.float32))
 
     def dense(self, counts: Floats) -> Floats:
         """Return cells × profiles log likelihoods of counts that are already scaled and capped."""

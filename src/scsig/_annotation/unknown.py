@@ -12,12 +12,14 @@ from scipy.special import expit
 from .._arrays import Floats, Ints
 from . import constants
 from .profiles import Profiles
+from .relatives import Relatives
 from .shift import Departure, shift_from, votes
 from .states import Pools
 
 _SDS_OF_A_SURE_COUNT = 1.5
 _FEW_MARKERS = 30.0  # A type whose markers' squared heights sum to less has too few to miss.
 _FEW_CELLS, _DOUBT_OF_FEW_CELLS = 13.0, 0.6
+_CELLS_OF_A_SURE_WAY = 10.0
 _KIN_MISFIT = 0.05  # Among the groups of a type, those within about 5% of the least misfit are its best.
 _KIN_PRIOR_CELLS = 30.0  # What the reference counts for, against those groups.
 
@@ -29,6 +31,7 @@ class Evidence:
     pools: Pools  # scaled to the size of their types
     size: Floats  # groups; the factor that they were divided by for that
     closest: Ints  # groups
+    purity: Floats  # groups; the share of the cells that were given the closest type
     profiles: Profiles
     shift: Floats  # groups × genes
     mixed: Floats  # groups × genes; the counts expected of the types that the cells were given, before the shift
@@ -47,14 +50,14 @@ class Evidence:
         pools = Pools(pools.mean / departure.size, n_cells, pools.floor)
         between = (pools.mean + mixed * shift) / 2
         variance = pools.noise(between) + shift_variance * (between / (between + pools.background)) ** 2
-        return cls(pools, departure.size[:, 0], closest, profiles, shift, mixed, np.sqrt(variance))
+        return cls(pools, departure.size[:, 0], closest, shares.max(axis=1), profiles, shift, mixed, np.sqrt(variance))
 
-    def unknown(self) -> Floats:
+    def unknown(self, relatives: Relatives) -> Floats:
         """Return the evidence, from 0 to 1, that each group is of no known type."""
         intercept, *weights = constants.UNKNOWN_WEIGHTS
-        return expit(intercept + self.signs() @ weights)
+        return expit(intercept + self.signs(relatives) @ weights)
 
-    def signs(self) -> Floats:
+    def signs(self, relatives: Relatives) -> Floats:
         """Return groups × the signs of being unknown, in the order of `constants.UNKNOWN_WEIGHTS`."""
         observed, expected, counts = self._observed(), self._logged(self.mixed), self.profiles.counts
         lowest, low = map(self._logged, np.quantile(counts, [0, 0.25], axis=0).astype(np.float32))
@@ -77,18 +80,25 @@ class Evidence:
         foreign = np.minimum(observed, highest) - expected - margin
         foreign_to_kin = np.minimum(foreign, observed - self._best_of_kin() - margin)
 
+        novel = _log_excess(self.novel())
+        # Halfway to one other type is a mixture, or a stage between the two. Halfway to two is a further sibling.
+        ways = relatives.way_to_rivals(relatives.distances_of(self.pools.mean), self.closest)
+        way_to_two = np.sort(ways, axis=1)[:, -2] * n_cells / (n_cells + _CELLS_OF_A_SURE_WAY)
+
         return np.column_stack(
             [
                 lack,
                 np.full(len(lack), usual_lack),  # A platform that blurs all types makes no one of them unknown.
+                way_to_two**2 * self.purity,  # A group that gathers several rare types lies between them anyway.
                 # The markers of a blurred type all fall. A relative lacks some, and overshoots the others.
                 ((observed - expected) * height).sum(axis=1) / strength,
                 _log_excess(is_switch * foreign),
                 _log_excess(is_switch * foreign_to_kin),  # Not the platform's doing, if the type's best cells lack it.
+                novel,  # Genes that no type has speak for a stimulus, which explains some of the rest.
                 # A poorly measured type draws the cells that fit nowhere, and their genes give them away.
-                _log_excess(self.novel()) * uncertainty,
+                novel * uncertainty,
                 np.log1p((is_switch * (height > 1)).sum(axis=1)),  # Among many switches, a few differ by chance.
-                np.minimum(np.log(self.size), 0),  # Damaged cells have lost all ordinary genes alike.
+                np.minimum(np.log(self.size), 0),  # Damage, or a few huge genes, lower all ordinary genes alike.
             ]
         )
 

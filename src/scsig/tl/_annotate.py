@@ -56,8 +56,7 @@ def annotate(
     layer
         The layer that holds the counts, by default ``X``. Log-normalised values are refused.
     unknown_above
-        The evidence of being no known type, from 0 to 1, above which the label is ``"unknown"``. 1 always names the
-        closest type.
+        The chance of being no known type above which the label is ``"unknown"``. 1 always names the closest type.
     reference_key
         The fit to read.
     rng

@@ -26,7 +26,7 @@ def name_cells(calls: Calls, unknown_above: float, reference: Reference) -> pd.D
     for (label, confidence), (node, chance) in parts.items():
         position = np.select([unlabelled, unknown], [-1, len(names) - 1], node)
         columns[label] = names.take(position, allow_fill=True).remove_unused_categories()
-        columns[confidence] = np.where(unknown | unlabelled, calls.unknown_confidence, chance).astype(np.float32)
+        columns[confidence] = np.where(unknown | unlabelled, calls.unknown, chance).astype(np.float32)
     return pd.DataFrame(columns)
 
 

@@ -1,0 +1,81 @@
+"""The chance of each type, and of none, for a cell whose label has been chosen.
+
+A softmax of the scores would be far too sure: labels and platforms differ between studies in ways that no number of
+reads settles. What tells right from wrong is found in the states that a cell resembles: whether their cells got the
+same label, whether they lie at that type or on the way to another, and whether they look like no known type.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+from .._arrays import Floats, Ints
+from . import constants
+from .relatives import Relatives
+
+_STRAYS = 0.1  # The share of a cell's surroundings that is spread over all types, so that none is ruled out.
+_LONGEST_LEAD = 1.5  # typical leads, beyond which a longer one tells no more
+_LEAST_EVIDENCE = 0.003
+_MOST_LOOSE_EVIDENCE = 0.2  # Above this it is mostly that of the closely alike cells, which must not count twice.
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Cells with their labels. Log likelihoods are lessened for a cell below the common depth."""
+
+    label: Ints  # cells
+    of_types: Floats  # cells × types
+    of_states: Floats  # cells × states
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the states hold, by which cells are judged."""
+
+    n_cells: Floats  # states × types; how many of a state's cells have each type. Never quite 0.
+    unknown: Floats  # states; the evidence, from 0 to 1, of being no known type
+    to_types: Floats  # states × types; distances
+    relatives: Relatives
+    typical_lead: Floats  # types × types; the log likelihood by which a typical cell of either type beats the other
+
+    def judge(self, cells: Scored) -> tuple[Floats, Floats]:
+        """Return cells × types chances if a cell is of a known type, and the chance that it is not."""
+        alike = self.alike(cells, constants.LIKENESS_WEIGHT)
+        log_odds = _weighed(constants.CONFIDENCE_WEIGHTS, self.signs_of_rivals(cells, alike))
+        np.put_along_axis(log_odds, cells.label[:, None], 0, axis=1)
+        signs = signs_of_absence(
+            alike @ self.unknown, self.alike(cells, constants.LOOSE_LIKENESS_WEIGHT) @ self.unknown
+        )
+        return softmax(log_odds, axis=1), expit(_weighed(constants.ABSENCE_WEIGHTS, signs))
+
+    def alike(self, cells: Scored, weight: float) -> Floats:
+        """Return cells × states: where those cells are that resemble each cell and have its label."""
+        return softmax(weight * cells.of_states + np.log(self.n_cells.T)[cells.label], axis=1)
+
+    def signs_of_rivals(self, cells: Scored, alike: Floats) -> list[Floats]:
+        """Return what bears on the odds of each type against a cell's label, each as cells × types."""
+        of_type = self.n_cells.sum(axis=0) + 1
+        nearby = softmax(constants.LIKENESS_WEIGHT * cells.of_states, axis=1) @ self.n_cells
+        lead = np.take_along_axis(cells.of_types, cells.label[:, None], axis=1) - cells.of_types
+        return [
+            np.log(nearby / nearby.sum(axis=1, keepdims=True) + _STRAYS * of_type / of_type.sum()),
+            np.log(of_type) - np.log(of_type)[cells.label, None],
+            np.clip(lead / self.typical_lead[cells.label], 0, _LONGEST_LEAD),
+            # Adapting the profiles widens any lead, also a wrong one. This is measured on the reference as it was.
+            self.relatives.way_to_rivals(alike @ self.to_types, cells.label) ** 2,
+        ]
+
+
+def signs_of_absence(evidence: Floats, loose_evidence: Floats) -> list[Floats]:
+    """Return what bears on the odds that the reference lacks a cell's type.
+
+    An odd state among many sound ones of its label is mostly a known type under stress. A sound-looking state beside
+    many odd ones is mostly the edge of a missing type. So the evidence of cells that are only loosely alike counts too.
+    """
+    loose = np.minimum(loose_evidence, _MOST_LOOSE_EVIDENCE)
+    return [logit(np.clip(evidence, _LEAST_EVIDENCE, 1 - _LEAST_EVIDENCE)), np.log(loose + 0.01)]
+
+
+def _weighed(weights: tuple[float, ...], signs: list[Floats]) -> Floats:
+    return weights[0] + np.sum([weight * sign for weight, sign in zip(weights[1:], signs, strict=True)], axis=0)

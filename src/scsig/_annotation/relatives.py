@@ -1,0 +1,60 @@
+"""How far apart the reference's types are, and what follows for close relatives."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._arrays import Floats, Ints
+from . import constants
+
+_LONGEST_WAY = 0.65  # to a rival. A group that is farther along is mostly cells of that rival.
+_LEAST_DISTANCE = 5.0  # Types that are much closer than this differ only by noise, so any group lies between them.
+
+
+@dataclass(frozen=True)
+class Relatives:
+    """The types as points. A distance is the weighted sum of squared differences in log(count + background)."""
+
+    expected: Floats  # types × genes; counts, as the new study's platform would measure them
+    weight: Floats  # genes
+    distance: Floats  # types × types
+    typical: float  # the median distance between two types
+
+    @classmethod
+    def of(cls, expected: Floats, weight: Floats) -> "Relatives":
+        """Measure the distances between types × genes ``expected`` counts."""
+        distance = _distances(expected, expected, weight)
+        return cls(expected, weight, distance, float(np.median(distance[np.triu_indices(len(distance), 1)])) + 1e-9)
+
+    def adapted(self, counts: Floats, members: Floats) -> Floats:
+        """Return the types' counts, each times the ratio of observed to expected in its cells and its relatives'.
+
+        A stimulus or a protocol changes related types alike: interferon changes all monocytes in much the same way. If
+        each type followed only its own cells, two siblings would drift apart along whatever varies most among those
+        cells, and no longer stand for what the reference meant by them.
+
+        ``members`` is cells × types: how much each row of ``counts`` counts for each type.
+        """
+        n_cells, floor = members.sum(axis=0)[:, None], constants.BACKGROUND
+        shared = np.exp(-self.distance / (constants.SHARED_CHANGE * self.typical))
+        # Each type has one vote however common it is, or less if it has only a few cells.
+        vote = shared / (n_cells.T + constants.REFERENCE_CELLS)
+        return self.expected * (vote @ (members.T @ counts) + floor) / (vote @ (n_cells * self.expected) + floor)
+
+    def distances_of(self, counts: Floats) -> Floats:
+        """Return groups × types: how far groups × genes ``counts`` are from each type."""
+        return _distances(counts, self.expected, self.weight)
+
+    def way_to_rivals(self, to_types: Floats, own: Ints) -> Floats:
+        """Return groups × types: the share of the way from its ``own`` type to each other at which a group lies.
+
+        It is 0 at the own type, and 0.5 for a group that is as far from one as from the other.
+        """
+        apart, to_own = self.distance[own], np.take_along_axis(to_types, own[:, None], axis=1)
+        return np.clip((apart + to_own - to_types) / 2, 0, _LONGEST_WAY * apart) / (apart + _LEAST_DISTANCE)
+
+
+def _distances(first: Floats, second: Floats, weight: Floats) -> Floats:
+    first, second = (np.log(counts + constants.BACKGROUND, dtype=float) for counts in (first, second))
+    squares = (first**2 @ weight)[:, None] + second**2 @ weight - 2 * (first * weight) @ second.T
+    return np.maximum(squares, 0).astype(np.float32)
