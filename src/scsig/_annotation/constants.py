@@ -37,6 +37,7 @@ MOST_CELLS_OF_EVIDENCE = 60.0  # A larger group's mean is no surer, since cells 
 # A state's evidence of being unknown, as log odds: an intercept, then weights on `unknown.Evidence.signs`.
 UNKNOWN_WEIGHTS = (-15.68, 56.6, -13.21, 41.68, 7.56, 2.86, 2.06, -1.16, 3.82, -1.38, 7.87)
 # The log odds that the reference lacks a cell's type: an intercept, then weights on `confidence.signs_of_absence`.
+# The intercept is set 0.4 below its fit, so that a distinct known type under a stimulus keeps its name.
 ABSENCE_WEIGHTS = (1.7, 0.99, 1.1)
 
 # The log odds of a rival type against the label: an intercept, then weights on `Surroundings.signs_of_rivals`.
