@@ -156,7 +156,7 @@ def sure_markers(cells, **keys):
 def shuffled_labels(name, **keys):
     cells = real(f"cells/{name}")
     true, shuffled = sure_markers(cells, **keys), []
-    for seed in range(2000, 2000 + N_SHUFFLES):
+    for seed in range(4000, 4000 + N_SHUFFLES):
         cells.obs["cell_type"] = np.random.default_rng(seed).permutation(cells.obs["cell_type"].to_numpy())
         shuffled.append(sure_markers(cells, **keys))
     return {"True labels": true, "Shuffled, mean": np.mean(shuffled), "Shuffled, most": max(shuffled)}
