@@ -94,7 +94,7 @@ CALLS = (
     | on("reference", "tl.fit_multilevel tl.adjust tl.rank_markers")
     | on("reference", "tl.signature", given(n_genes=9, method="markers"))
     | on("reference", "get.markers get.marker_dict get.marker_net get.posterior get.label_mapping")
-    | on("reference", "get.compact_reference")
+    | on("reference", "get.compact_reference get.describe_reference")
     | on("reference", "get.contrast", given(first="T", second="B"))
     | on("reference", "get.match_types get.types_marked_by", given(genes=[f"gene_{n:03}" for n in range(1, 100)]))
     | on("reference", "pl.adjustment pl.fit_diagnostics pl.marker_heatmap pl.marker_dotplot pl.overdispersion")
@@ -130,6 +130,8 @@ def content(thing):
         matrices["X"] = thing.layers.get("counts", thing.X)
         tables = {name: record["table"] for name, record in thing.uns.items() if "table" in record}
         return content([dict(thing.obs), dict(thing.var), dict(thing.obsm), dict(thing.varm), matrices, tables])
+    if isinstance(thing, scsig.get.ReferenceDescription):
+        return content([thing.cell_types])
     if isinstance(thing, pd.DataFrame):
         return [column.to_numpy() for _, column in thing.items()]
     if isinstance(thing, dict):
@@ -193,5 +195,6 @@ def test_a_call_gives_the_same_with_nothing_in_its_default_place(analyses, name,
 def test_no_call_with_such_an_option_is_left_out():
     modules = ["pp", "tl", "get", "pl", "io", "datasets", "metrics"]
     names = [f"{module}.{name}" for module in modules for name in getattr(scsig, module).__all__]
-    needed = {name for name in names if WHERE.intersection(inspect.signature(public(name)).parameters)}
+    calls = [name for name in names if inspect.isfunction(public(name))]
+    needed = {name for name in calls if WHERE.intersection(inspect.signature(public(name)).parameters)}
     assert needed == set(CALLS) | TESTED_ELSEWHERE
