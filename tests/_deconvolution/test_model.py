@@ -55,7 +55,8 @@ def test_a_samples_gradient_is_that_of_a_student_t():
 def test_the_mean_samples_score_follows_the_integral_over_the_open_profile():
     rng, mismatch = np.random.default_rng(2), 0.6
     log_mean = rng.normal(0, 1, (30, 3))
-    components = Components(np.arange(4) == 3, False, np.zeros(4, bool))
+    is_open, none = np.arange(4) == 3, np.zeros(4, bool)
+    components = Components(is_open, False, False, none, none, ~is_open)
     model = build_model(Prior(log_mean, 0 * log_mean, 0 * log_mean), components)
     centre, pooled = Centre(np.log([0.2, 0.3, 0.1, 0.4]), 0.0, mismatch), exact(rng.lognormal(0, 1, (1, 30)))
     z = np.linspace(-8, 8, 2001)[:, None]
@@ -71,7 +72,8 @@ def test_the_mean_samples_score_follows_the_integral_over_the_open_profile():
     def log_likelihood(log_amounts):
         known, unknown = parts_at(log_amounts)
         shift = np.log(pooled.expression / (known.sum(axis=0) + unknown))
-        density = stats.t.pdf(shift, priors.TAIL_FREEDOM, scale=sd) * stats.t.pdf(z, priors.TAIL_FREEDOM)
+        skew = np.sqrt(1 + priors.UPWARD_SKEW * centre.shares[3]) ** np.sign(shift)
+        density = stats.t.pdf(shift / skew, priors.TAIL_FREEDOM, scale=sd) * stats.t.pdf(z, priors.TAIL_FREEDOM)
         return np.log(integrate.trapezoid(density, z[:, 0], axis=0))
 
     score = fit_pooled(model, pooled, 1, centre).score[:4]

@@ -91,7 +91,6 @@ def test_one_odd_sample_leaves_the_others_alone(real, pbmc3k, finotello, lung_li
         assert scsig.get.fractions(together, unexplained=True)[expected].iloc[-1] > 0.9
 
 
-@pytest.mark.xfail(reason="A missing type is taken for its relatives in the reference.")
 def test_sorted_neutrophils_are_unexplained(real, pbmc3k, finotello):
     sorted_cells = real("sorted/hoek")
     joined = ad.concat([finotello, sorted_cells[sorted_cells.obs["cell_type"] == "neutrophil"][:1]])

@@ -59,7 +59,6 @@ def test_without_the_option_the_tumour_is_unexplained(tumours, reference):
     np.testing.assert_allclose(scsig.get.fractions(bulk).sum(axis=1), 1)
 
 
-@pytest.mark.xfail(reason="Without `malignant`, the level of a tumour that is in every sample is off by about 0.2.")
 def test_without_the_option_the_unexplained_share_is_the_purity(tumours, reference):
     bulk = scsig.tl.blade(tumours, reference, purify=False, copy=True)
     assert rmse(bulk.obs["blade_unexplained"], tumours.obs["purity"]) < 0.12

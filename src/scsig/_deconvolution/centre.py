@@ -2,8 +2,8 @@
 
     log ȳ = log(Σ_known θ̄ m + e^(s z) Σ_open θ̄ m) + trend × abundance + shift        z, shift ~ Student-t
 
-The shift has the variance of the mismatch and of the reference's own uncertainty. The open components' deviation z
-is too wide to treat as linear, and is summed over a few nodes.
+The shift has the variance of the mismatch and of the reference's own uncertainty, and is wider upwards where there is
+open content. The open components' deviation z is too wide to treat as linear, and is summed over a few nodes.
 """
 
 from dataclasses import dataclass, replace
@@ -12,15 +12,20 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from .._arrays import Bools, Floats
-from . import priors
+from . import gene_choice, priors
 from .inputs import Samples
 from .likelihood import PSEUDO_READS, OpenEvidence
 from .model import Components, Model
+from .posterior import open_log_odds_slope
 
-_NODES = np.array([-4, -2.4, -1.4, -0.65, 0, 0.65, 1.4, 2.4, 4, 6.5], dtype=np.float32)[:, None]
+_NODES = np.array([-3.6, -2, -1.15, -0.55, 0, 0.55, 1.15, 1.8, 2.7, 4, 6.5], dtype=np.float32)[:, None]
+_NEGLIGIBLE_SHARE = 1e-3  # Of open content, below which one node is enough.
+_ROUNDS_TO_START = 6
+_FIRST_MISMATCH, _FIRST_OPEN_SHARE = 0.5, 0.3
 _LARGEST_DEVIATION = 9.0
 _LEAST_VARIANCE = 1e-4
-_FLAT_COST = 1e3  # Of all of a sample, for a type without a profile: far more than any evidence for it.
+_LOG_ABSENT = -14.0
+_HELD = 1e6  # A curvature that keeps a parameter where it is.
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,11 @@ class Centre:
     def moved(self, step: Floats) -> "Centre":
         """Take a step in the log amounts and, last, the trend."""
         return replace(self, log_amounts=self.log_amounts + step[:-1], trend=self.trend + float(step[-1]))
+
+    def without(self, absent: Bools) -> "Centre":
+        """Give the amounts of the ``absent`` components to the others."""
+        log_amounts = self.log_amounts - np.log(self.shares @ ~absent)
+        return replace(self, log_amounts=np.where(absent, log_amounts[~absent].max() + _LOG_ABSENT, log_amounts))
 
 
 @dataclass(frozen=True)
@@ -68,7 +78,8 @@ def fit_pooled(
     own_variance = np.sum((within**2 * (model.cohort_variance + sampling + by_type))[~is_open], axis=0)
 
     # From here on, arrays are nodes × genes.
-    open_part = typical_open * np.exp(np.minimum(_NODES * model.open_sd, _LARGEST_DEVIATION))
+    nodes, prior = _quadrature(open_total := float(centre.shares @ is_open))
+    open_part = typical_open * np.exp(np.minimum(nodes * model.open_sd, _LARGEST_DEVIATION))
     open_share = open_part / (known + open_part)
     expected = (known + open_part) * np.exp(centre.trend * model.abundance)
     one_read = pooled.one_read
@@ -78,10 +89,11 @@ def fit_pooled(
     variance = mismatch - by_type + own_variance * (1 - open_share) ** 2 + by_type * open_share**2
     variance = (variance + one_read / expected) * signal**2 + _LEAST_VARIANCE + 1e-3 * (1 - signal)
 
-    prior = np.gradient(_NODES, axis=0) * (1 + _NODES**2 / freedom) ** (-(freedom + 1) / 2)
-    prior /= prior.sum()
+    density = prior / np.sqrt(variance)
+    skew = np.float32(1 + priors.UPWARD_SKEW * open_total)
+    variance = np.where(residual > 0, variance * skew, variance / skew)
     tameness = 1 / (1 + residual**2 / (freedom * variance))
-    posterior = prior * tameness ** ((freedom + 1) / 2) / np.sqrt(variance)
+    posterior = density * tameness ** ((freedom + 1) / 2)
     if evidence is not None:
         log_factor = evidence.log_likelihood(open_share)
         posterior *= np.exp(log_factor - log_factor.max(axis=0))
@@ -105,31 +117,69 @@ def fit_pooled(
     )
 
 
+def even_concentration(components: Components, n_pooled: int) -> Floats:
+    """Return the parameters of the Dirichlet prior on the centre. A component with 0 is held at nothing."""
+    return priors.CONCENTRATION * np.sqrt(n_pooled) * ~components.is_held
+
+
 def centre_derivatives(
-    fit: PooledFit, weights: Floats, centre: Centre, components: Components
+    fit: PooledFit, weights: Floats, centre: Centre, concentration: Floats, is_open: Bools
 ) -> tuple[Floats, Floats]:
     """Return the gradient and the curvature of the centre's log posterior, given the mean sample alone."""
     gradient = (fit.score @ weights).astype(float)
     curvature = ((fit.slopes * (fit.precision * weights)) @ fit.slopes.T).astype(float)
 
-    shares, half = centre.shares, priors.OPEN_HALF_COST_SHARE
-    # The open components' cost, share / (share + half), is paid in full early: they are absent, or else free.
-    cost = components.is_open * priors.OPEN_COST * half / (shares @ components.is_open + half) ** 2
-    cost = cost + components.lacks_profile * _FLAT_COST
-    gradient[:-1] -= shares * (cost - cost @ shares)
-    total = priors.CONCENTRATION * len(shares)
     # An amount that is pushed towards zero has this further curvature on the log scale.
-    curvature[:-1, :-1] += np.diag(np.maximum(-gradient[:-1], 0) + total * shares) - total * np.outer(shares, shares)
-    gradient[:-1] += priors.CONCENTRATION - total * shares
+    curvature[:-1, :-1] += np.diag(np.maximum(-gradient[:-1], 0))
+    # One Dirichlet prior is on the known types among themselves, so that their number does not count against the open
+    # components. Another is on the open components and the known types as a whole.
+    within = centre.shares * ~is_open / (centre.shares @ ~is_open)
+    of_known, of_open = concentration * ~is_open, priors.OPEN_CONCENTRATION_RATIO * concentration * is_open
+    for shares, alpha in ((within, of_known), (centre.shares, of_open + within * of_open.sum())):
+        gradient[:-1] += alpha - alpha.sum() * shares
+        curvature[:-1, :-1] += alpha.sum() * (np.diag(shares) - np.outer(shares, shares))
     gradient[-1] -= centre.trend / priors.TREND_SD**2
     curvature[-1, -1] += 1 / priors.TREND_SD**2
-    return gradient, curvature + 1e-9 * np.eye(len(curvature))
+    return gradient, curvature + np.diag(_HELD * np.append(concentration == 0, False) + 1e-9)
 
 
 def next_mismatch(fit: PooledFit, weights: Floats, mismatch: float) -> float:
-    """Take one scoring step in the mismatch, which may fall tenfold at most."""
-    step = float((fit.mismatch_score @ weights) / (fit.mismatch_information @ weights))
-    return max(mismatch + step, mismatch / 10)
+    """Take one scoring step in the mismatch, which may fall fivefold at most."""
+    # Not knowing who makes a gene loses information, which the scores' own scatter shows.
+    information = max(fit.mismatch_score**2 @ weights / 2, fit.mismatch_information @ weights / 3)
+    step = float(fit.mismatch_score @ weights / information)
+    return max(mismatch + step, mismatch / 5, 1e-9)
+
+
+def starting_centre(model: Model, pooled: Samples, n_pooled: int, merits: Floats) -> Centre:
+    """Fit the mean sample alone. It says little of the open components, so their share is held."""
+    genes = gene_choice.heaviest(merits)
+    model, pooled, is_open = model.of_genes(genes), pooled.of_genes(genes), model.components.is_open
+    shares = np.where(is_open, _FIRST_OPEN_SHARE / is_open.sum(), (1 - _FIRST_OPEN_SHARE) / (~is_open).sum())
+    centre = Centre(np.log(shares), 0.0, _FIRST_MISMATCH).without(model.components.is_held)
+    for _ in range(_ROUNDS_TO_START):
+        fit = fit_pooled(model, pooled, n_pooled, centre)
+        weights = gene_choice.weights_of(merits[genes], centre.mismatch)
+        gradient, curvature = centre_derivatives(
+            fit, weights, centre, even_concentration(model.components, n_pooled), is_open
+        )
+        held = np.append(open_log_odds_slope(centre.shares, is_open), 0)
+        step = limited(np.linalg.solve(curvature + _HELD * np.outer(held, held), gradient))
+        centre = replace(centre.moved(step), mismatch=next_mismatch(fit, weights, centre.mismatch))
+    return centre
+
+
+def limited(step: Floats) -> Floats:
+    """Shorten a step so that no log amount moves by more than one."""
+    return step / max(1, np.abs(step).max())
+
+
+def _quadrature(open_share: float) -> tuple[Floats, Floats]:
+    """Return the values of z to sum over, and their prior probabilities."""
+    if open_share < _NEGLIGIBLE_SHARE:
+        return np.zeros((1, 1), np.float32), np.ones((1, 1), np.float32)
+    density = np.gradient(_NODES, axis=0) * (1 + _NODES**2 / priors.TAIL_FREEDOM) ** (-(priors.TAIL_FREEDOM + 1) / 2)
+    return _NODES, density / density.sum()
 
 
 def _by_role(is_open: Bools, of_known: Floats, of_open: Floats) -> Floats:

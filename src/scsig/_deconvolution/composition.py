@@ -29,9 +29,11 @@ class Composition:
     rna_per_unit: Floats  # components: that of the lesson, with what known fractions taught about all samples
 
 
-def compose(amounts: Amounts, lesson: Lesson, components: Components, content: Content, known: Known) -> Composition:
+def compose(
+    amounts: Amounts, lesson: Lesson, components: Components, content: Content, known: Known, known_open: Floats
+) -> Composition:
     """Divide RNA by RNA per cell, and condition on the fractions that the user measured."""
-    is_type, known_open, rna_per_unit = components.is_type, amounts.known_open, lesson.rna_per_unit.copy()
+    is_type, rna_per_unit = components.is_type, lesson.rna_per_unit.copy()
     whole = amounts.values * lesson.rna_per_unit
     unexplained = np.where(np.isnan(known_open), whole @ ~is_type / whole.sum(axis=1), known_open)
     rna, own = whole[:, is_type], amounts.covariance[:, is_type][:, :, is_type]
@@ -45,7 +47,7 @@ def compose(amounts: Amounts, lesson: Lesson, components: Components, content: C
         rna, rna_covariance = rna * np.exp(log_factors), covariance + content.log_covariance
 
     shares = normalise(rna, rna_covariance)
-    of_whole = np.repeat(unexplained[:, None], len(components), axis=1)
+    of_whole = whole * (unexplained / (whole @ ~is_type + 1e-300))[:, None]
     of_whole[:, is_type] = shares[0] * (1 - unexplained[:, None])
     of_whole = np.maximum(of_whole, 1e-9)
     in_model_units = of_whole / lesson.rna_per_unit

@@ -9,7 +9,7 @@ import numpy as np
 from .._arrays import Floats, Ints
 from . import priors
 from .inputs import Prior
-from .model import agreement
+from .model import Components, agreement
 
 MOST_GENES = 2000
 _BACKGROUND_GENES = 500
@@ -19,13 +19,23 @@ _NEGLIGIBLE = 0.03  # Relative to the largest weight.
 _LEAST_MERIT = 0.003
 
 
-def marker_merits(prior: Prior) -> Floats:
-    """Return each gene's merit as a marker, from its best rank over all ordered pairs of types."""
+def marker_merits(prior: Prior, components: Components) -> Floats:
+    """Return each gene's merit as a marker, from its best rank over all ordered pairs of types.
+
+    A pair from different platforms would mostly show what the platforms do. So the main types are compared with each
+    other, and a marker of a type that is apart must top them all.
+    """
+    takes_part = ~components.is_held[: prior.log_mean.shape[1]]
+    prior, is_apart = prior.of_types(takes_part), components.is_apart[: len(takes_part)][takes_part]
     log_mean = np.ascontiguousarray(prior.log_mean.T, dtype=np.float32)
     assured = log_mean - np.sqrt(prior.cohort_variance.T, dtype=np.float32)
     merits = np.zeros(len(prior.log_mean))
     for index, own in enumerate(assured):
-        top, contrast = _highest(own - np.delete(log_mean, index, axis=0))
+        rivals = log_mean[(is_apart == is_apart[index]) & (np.arange(len(log_mean)) != index)]
+        if is_apart[index]:
+            highest = log_mean[~is_apart].max(axis=0)
+            rivals = np.vstack([highest, np.maximum(rivals, highest)])
+        top, contrast = _highest(own - rivals)
         of_type = np.zeros_like(merits)
         np.maximum.at(
             of_type, top.ravel(), (_by_rank(top) * (contrast / priors.FULL_WEIGHT_CONTRAST).clip(0, 1)).ravel()

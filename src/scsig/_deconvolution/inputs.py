@@ -7,7 +7,7 @@ import numpy as np
 from .._arrays import Bools, Floats, Ints
 from .._normalisation.absent_genes import find_filled_samples
 
-# A library has failed if it is this much shallower than the cohort's median, and has few reads a gene.
+# A library has failed if it is this much shallower than the cohort's deepest quarter, and has few reads a gene.
 _FAILED_DEPTH_RATIO = 20
 _FAILED_READS_PER_GENE = 30
 # So has one that measured under this share of the median's genes.
@@ -31,6 +31,10 @@ class Prior:
     def of_genes(self, genes: Ints | Bools | slice) -> "Prior":
         """Return the prior of some genes."""
         return Prior(self.log_mean[genes], self.cohort_variance[genes], self.sample_variance[genes])
+
+    def of_types(self, types: Bools | slice) -> "Prior":
+        """Return the prior of some types."""
+        return Prior(self.log_mean[:, types], self.cohort_variance[:, types], self.sample_variance[:, types])
 
 
 @dataclass(frozen=True)
@@ -73,10 +77,10 @@ class Cohort:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def mean_total(self, samples: Ints) -> float:
-        """Return the mean of some samples' totals over all genes, at the common depth."""
+    def totals(self, samples: Ints) -> Floats:
+        """Return some samples' totals over all genes, at the common depth."""
         totals = [np.sum(self.values[row], where=self.values[row] > 0, dtype=float) for row in self.rows[samples]]
-        return float(np.mean(totals / self.depth[samples]))
+        return totals / self.depth[samples]
 
     def take(self, columns: Ints, samples: Ints | slice = slice(None)) -> Samples:
         """Return some genes of some samples. Slightly negative values, as batch correction leaves, become zero."""
@@ -99,7 +103,7 @@ def measure_cohort(values: Floats, rows: Ints, columns: Ints, log_mean: Floats) 
     if filled.any():
         block[filled[:, None] & (block == 0)] = np.nan
         depth, one_read = _depth_and_one_read(block, even)
-    coarsest = max(_FAILED_DEPTH_RATIO * np.median(one_read), even.mean() / _FAILED_READS_PER_GENE)
+    coarsest = max(_FAILED_DEPTH_RATIO * np.quantile(one_read, 0.25), even.mean() / _FAILED_READS_PER_GENE)
     n_measured = np.isfinite(block).sum(axis=1)
     failed = (one_read > coarsest) | (n_measured < _FAILED_GENE_SHARE * np.median(n_measured))
     return Cohort(values, rows, depth, one_read, filled, failed & ~failed.all())

@@ -20,6 +20,7 @@ from .inputs import Samples
 # Added inside the logarithm, this keeps it nearly linear, and so unbiased, over the counts where noise dominates.
 PSEUDO_READS = 4.0
 _LEAST_VARIANCE = 1e-4
+_LEAST_PRIOR_FREEDOM = 4.0  # Of a gene's scale.
 _PRODUCTS_AT_ONCE = 2_000_000
 
 
@@ -83,14 +84,24 @@ def residuals(samples: Samples, mixture: Mixture, amounts: Floats, excess: Float
     return Residuals(expected, signal, value, variance, precision)
 
 
-def refit_genes(fit: Residuals, mixture: Mixture) -> tuple[Residuals, Mixture]:
-    """Take one step in each gene's offset and scale, and return the residuals around the new offsets."""
+def refit_genes(fit: Residuals, mixture: Mixture, *, pool_scales: bool = False) -> tuple[Residuals, Mixture]:
+    """Take one step in each gene's offset and scale, and return the residuals around the new offsets.
+
+    The scales are shrunk towards one or, with ``pool_scales``, towards each other as far as they are alike.
+    """
     weighted = fit.precision * fit.signal
     step = np.sum(weighted * fit.value, axis=0) / (np.sum(weighted * fit.signal, axis=0) + 1e-2)
     value = fit.value - step * fit.signal
-    # The offset costs one degree of freedom, and the prior adds some at a scale of one.
-    freedom, prior_freedom = np.count_nonzero(fit.precision, axis=0).astype(np.float32) - 1, priors.TAIL_FREEDOM
-    scale = (mixture.scale * np.sum(fit.precision * value**2, axis=0) + prior_freedom) / (freedom + prior_freedom)
+    squares = mixture.scale * np.sum(fit.precision * value**2, axis=0)
+    # The offset costs one degree of freedom.
+    freedom = np.maximum(np.count_nonzero(fit.precision, axis=0) - 1, 0).astype(np.float32)
+    usual, prior_freedom = 1.0, _LEAST_PRIOR_FREEDOM
+    if pool_scales and len(value) > 1:
+        own, own_freedom = squares / freedom.clip(1), len(value) - 1
+        # Chance alone gives the scales a squared coefficient of variation of 2 / freedom.
+        prior_freedom += 2 / max(float(own.var() / (own.mean() ** 2 + 1e-12)) - 2 / own_freedom, 0.02)
+        usual = float((own_freedom * own.mean() + 1) / (own_freedom + 1))
+    scale = (squares + prior_freedom * usual) / (freedom + prior_freedom)
     return replace(fit, value=value), replace(mixture, offset=mixture.offset + step, scale=scale)
 
 

@@ -18,19 +18,28 @@ _UNKNOWN_GENE_VARIANCE = 2.0
 
 @dataclass(frozen=True)
 class Components:
-    """The role of each component. A component added to the reference's types comes last."""
+    """The role of each component. The reference's types come first, then borrowed ones, then an added open one."""
 
     is_open: Bools
     is_tumour: bool  # The user said that the open components are malignant.
-    lacks_profile: Bools  # The reference found the type to be no more than a mixture of the others.
+    is_named: bool  # They are types of the reference.
+    is_held: Bools  # At nothing, while the cohort is learnt: a mere mixture of the others, or only in odd samples.
+    is_apart: Bools  # It was measured on another platform than most types.
+    is_type: Bools  # It is reported as a cell type, and not as unexplained.
 
     def __len__(self) -> int:
         return len(self.is_open)
 
-    @property
-    def is_type(self) -> Bools:
-        """Mark the components that are reported as cell types: all but unexplained content."""
-        return ~self.is_open | self.is_tumour
+    def with_borrowed(self, is_held: Bools) -> "Components":
+        """Insert standard types that stand in for what the reference lacks."""
+        at = [int(self.is_type.sum())] * len(is_held)
+        return replace(
+            self,
+            is_open=np.insert(self.is_open, at, False),
+            is_held=np.insert(self.is_held, at, is_held),
+            is_apart=np.insert(self.is_apart, at, True),
+            is_type=np.insert(self.is_type, at, False),
+        )
 
 
 @dataclass(frozen=True)
@@ -73,10 +82,11 @@ def build_model(prior: Prior, components: Components) -> Model:
         np.ascontiguousarray(np.pad(part.T, [(0, len(components) - part.shape[1]), (0, 0)]), dtype=np.float32)
         for part in (prior.log_mean, prior.cohort_variance, prior.sample_variance)
     )
-    is_open, known = components.is_open, log_mean[~components.is_open]
+    is_open, is_known = components.is_open, ~components.is_apart & ~components.is_open
+    known = log_mean[is_known]
     median = median_of_measured(known.T)
-    open_sd = np.sqrt(priors.OPEN_LEAST_VARIANCE + known.var(axis=0) + cohort_variance[~is_open].mean(axis=0))
-    resemblance = priors.TUMOUR_RESEMBLANCE * (len(components) == prior.log_mean.shape[1])
+    open_sd = np.sqrt(priors.OPEN_LEAST_VARIANCE + known.var(axis=0) + cohort_variance[is_known].mean(axis=0))
+    resemblance = priors.TUMOUR_RESEMBLANCE * components.is_named
     log_mean[is_open] = median + resemblance * (log_mean[is_open] - median) - priors.OPEN_SHIFT * open_sd
     sample_variance[is_open] = np.maximum(sample_variance[is_open], priors.OPEN_PATIENT_SHARE * open_sd**2)
     abundance = (known.max(axis=0) + known.mean(axis=0)) / 2

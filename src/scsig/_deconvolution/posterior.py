@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logit, softmax
+from scipy.special import softmax
 
 from .._arrays import Bools, Floats
 from .._parallel import map_blocks
@@ -11,7 +11,7 @@ from . import priors
 from .inputs import Samples
 from .likelihood import Mixture, amount_derivatives, refit_excess, residuals
 
-TOLERANCE = 1e-3  # The largest change in a share of RNA at which a fit has converged.
+TOLERANCE = 2e-3  # A fit has converged when the square of its last step, in standard errors, is below this.
 _MOST_STEPS = 100
 _SAMPLES_IN_A_BLOCK = 40
 _LEAST_FIRST_SHARE = 0.2  # A component that the cohort lacks must still be able to grow in an odd sample.
@@ -65,12 +65,14 @@ class Amounts:
     covariance: Floats  # samples × components × components: of the log amounts, without the shared error
     residual_sd: Floats  # samples: how closely the fit follows the genes, on the log scale
     is_stranger: Bools  # Its residuals far exceed the cohort's.
-    known_open: Floats  # The share of open content that it was fitted under, or NaN.
     converged: Bools
 
 
 def fit_amounts(samples: Samples, learnt: Learnt, known_open: Floats) -> Amounts:
-    """Find each sample's most probable amounts, and their Laplace covariance."""
+    """Find each sample's most probable amounts, and their Laplace covariance.
+
+    ``known_open`` holds the log odds of the open components' amount where they are known, and NaN elsewhere.
+    """
     parts = map_blocks(
         lambda rows: _fit_block(samples.of_samples(rows), learnt, known_open[rows]),
         len(samples),
@@ -80,11 +82,11 @@ def fit_amounts(samples: Samples, learnt: Learnt, known_open: Floats) -> Amounts
     return Amounts(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
-def known_open_derivatives(log_amounts: Floats, known: Floats, is_open: Bools) -> tuple[Floats, Floats]:
-    """Return the gradient and curvature that a measured share of open content adds. ``known`` is NaN elsewhere."""
+def _known_open_derivatives(log_amounts: Floats, known: Floats, is_open: Bools) -> tuple[Floats, Floats]:
+    """Return the gradient and curvature that ``known`` log odds of open content add. They are NaN elsewhere."""
     shares = softmax(log_amounts, axis=1)
     slope = np.isfinite(known)[:, None] * open_log_odds_slope(shares, is_open)
-    miss = np.nan_to_num(logit(known.clip(1e-3, 1 - 1e-3)) - np.log(shares @ is_open / (shares @ ~is_open)))[:, None]
+    miss = np.nan_to_num(known - np.log(shares @ is_open / (shares @ ~is_open)))[:, None]
     return _KNOWN_PRECISION * miss * slope, _KNOWN_PRECISION * slope[:, :, None] * slope[:, None, :]
 
 
@@ -116,14 +118,15 @@ def _fit_block(samples: Samples, learnt: Learnt, known_open: Floats) -> Amounts:
         curvature += (np.maximum(-gradient, 0) + 1e-9)[:, :, None] * np.eye(n_components)
         for more in (
             learnt.prior.derivatives(point, excess[active]),
-            known_open_derivatives(point, known_open[active], learnt.mixture.is_open),
+            _known_open_derivatives(point, known_open[active], learnt.mixture.is_open),
         ):
             gradient, curvature = gradient + more[0], curvature + more[1]
         step = np.clip(np.linalg.solve(curvature, gradient[..., None])[..., 0], -1, 1)
         damping = next_damping(damping, step, last_step)
-        log_amounts[active] = point + damping[:, None] * step
+        move = damping[:, None] * step
+        log_amounts[active] = point + move
 
-        change = np.abs(softmax(log_amounts[active], axis=1) - softmax(point, axis=1)).max(axis=1)
+        change = np.einsum("it,itu,iu->i", move, curvature, move)
         curvatures[active] = curvature
         residual_sd[active] = np.sqrt(fit.value**2 @ learnt.weights / ((fit.precision > 0) @ learnt.weights + 1e-12))
         active, damping, last_step = (part[change >= TOLERANCE] for part in (active, damping, step))
@@ -132,4 +135,4 @@ def _fit_block(samples: Samples, learnt: Learnt, known_open: Floats) -> Amounts:
     # The Student-t's information is less than that of the weighted least squares which fit it.
     covariance = np.linalg.inv(curvatures) * (priors.SAMPLE_TAIL_FREEDOM + 3) / (priors.SAMPLE_TAIL_FREEDOM + 1)
     is_stranger, converged = excess[:, 0] > _EXCESS_OF_A_STRANGER, ~np.isin(np.arange(len(samples)), active)
-    return Amounts(np.exp(log_amounts), covariance, residual_sd, is_stranger, known_open, converged)
+    return Amounts(np.exp(log_amounts), covariance, residual_sd, is_stranger, converged)

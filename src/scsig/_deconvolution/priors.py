@@ -1,64 +1,83 @@
-"""The main constants of the deconvolution model. Those of one step, such as detection, stand in its own file.
+"""The constants of the deconvolution model.
 
 Variances are of natural logarithms. The values were chosen together, on the real cohorts and the mixtures of
-docs/benchmarks/deconvolution.md, and are the same for every tissue.
+docs/benchmarks/deconvolution.md, and are the same for every tissue. Limits that only bound the work, and the checks of
+the input, stand in the files that use them.
 """
 
-# How a cohort differs from its reference
+# The objective: how a cohort differs from its reference
 # Degrees of freedom of the Student-t distributions of a cohort's shifts: some markers fail in every cohort.
 TAIL_FREEDOM = 4.0
+# Unknown cells can add to a known type's marker, and cannot take from it. So upward shifts get more variance and
+# downward ones less, by the factor 1 + this × the open components' share.
+UPWARD_SKEW = 1.3
 # The share of the mismatch that falls on single types. The rest moves a gene in all types, as its length does.
 TYPE_SHARE_OF_MISMATCH = 0.3
 # The prior SD of the slope with which a gene's shift follows its log abundance.
 TREND_SD = 0.3
 # The mismatch at which a cohort half agrees with its reference. Single cells and bulk typically differ by 0.5 to 1.
-HALF_AGREEMENT = 0.3
+HALF_AGREEMENT = 0.36
 
-# How much a gene counts
+# The objective: how much a gene counts
 # The genes of one programme are off together, so without agreement a best marker counts as one over this.
-MARKERS_PER_OBSERVATION = 8.0
+MARKERS_PER_OBSERVATION = 9.0
 # The rank, among the genes that separate two types, at which a gene counts half as much as the first.
-HALF_WEIGHT_RANK = 35.0
+HALF_WEIGHT_RANK = 18.0
 # The log contrast between two types below which a gene counts less, in proportion.
 FULL_WEIGHT_CONTRAST = 1.5
 # All expressed genes together count as much as the markers of this many types. They give each sample's total.
 BACKGROUND_WEIGHT = 4.0
 
-# How samples differ within a cohort
+# The objective: how samples differ within a cohort
 # Degrees of freedom of the Student-t distribution of a sample's residuals.
-SAMPLE_TAIL_FREEDOM = 8.0
+SAMPLE_TAIL_FREEDOM = 7.0
 # Technical and donor variance that all types of a sample share, in a cohort that does not agree with its reference.
 SHARED_VARIANCE = 0.04
 # The share of the reference's variance between samples that is a type's own. The rest is common to a donor's types.
 OWN_SHARE_OF_VARIANCE = 0.5
-# Genes' variances are learnt from the same samples, which overstates what they tell by this share. Without agreement,
-# their weights already allow for more.
-OVERCONFIDENCE = 0.6
-# The Dirichlet concentration of the prior on the cohort's mean composition.
+# The Dirichlet concentration of the prior on one sample's composition. The mean of several is less often extreme.
 CONCENTRATION = 0.08
+# That of the prior on open against known content, as a multiple of it.
+OPEN_CONCENTRATION_RATIO = 3.0
 
-# The open component: tumour, or content that the reference lacks
+# The objective: the open component, which is the tumour or whatever else the reference lacks
 # Its variance around the reference's median type, for a gene in which the types do not differ.
 OPEN_LEAST_VARIANCE = 0.3
 # How many SDs it lies below that median: a new type lacks most of the genes that set the known ones apart.
-OPEN_SHIFT = 0.5
+OPEN_SHIFT = 0.6
 # The share of its variance that lies between patients, and the weight of the reference's own tumour in its mean.
 OPEN_PATIENT_SHARE = 0.5
 TUMOUR_RESEMBLANCE = 0.5
-# The evidence, in nats, that it takes to believe in it, and the share of RNA at which half of that is due.
-OPEN_COST = 12.0
-OPEN_HALF_COST_SHARE = 0.008
-# Its profile is also learnt from how genes follow its amount: a tumour's from this share of the cohort's RNA upwards,
-# and that of unexplained content if its log amount has at least this SD between samples.
-CLEAR_TUMOUR_SHARE = 0.3
-CLEAR_VARIATION = 0.38
+# The weight of a gene's rise and fall across samples in the open profile, for each unit of agreement.
+SLOPE_WEIGHT = 2.0
 
-# The error of the centre. These constants move the intervals alone.
-# The genes' weights allow for errors that are shared. This much of the Laplace variance is independent scatter.
-CENTRE_SCATTER_SHARE = 0.3
+# Whether the open component is there
+# A mismatch that is added when asking what a change of platform could fake, so that no reference counts as exact.
+LEAST_MISMATCH = 0.15
+# The spread between samples, on the log scale, that is convincing by itself: in the known types' share...
+CLEAR_DISPLACEMENT = 0.26
+# ...and in the pattern that its own markers share, times their correlation.
+CLEAR_MARKER_VARIATION = 0.17
+# The sum of the squared signs from which its whole profile is learnt. From 1 upwards, it is there.
+PLENTIFUL = 1.35
+
+# Whether a standard type is missing from the reference
+# The correlation with a standard at which a type is the same or a close relative, and at which it is still taken for
+# its nearest standard, as a cultured or stimulated one must be.
+RELATED, RECOGNISABLE = 0.5, 0.3
+# How many times the reference's own cells a gene must exceed to be a marker of the missing type.
+MISSING_MARKER_CONTRAST = 6.0
+# The share of RNA from which the type is believed: if its markers also vary together this much, and if they need not.
+MISSING_SMALL_SHARE, MISSING_COHERENCE, MISSING_LARGE_SHARE = 0.035, 0.3, 0.1
+# The variance that a borrowed profile gains for coming from other studies.
+BORROWED_VARIANCE = 0.2
+
+# Intervals. These constants do not move the fractions.
+# The genes' weights allow for errors that are shared. This much of the centre's variance is independent scatter.
+CENTRE_SCATTER_SHARE = 0.2
 # The share of the mismatch by which all markers of a type are off together, and the same variance for the open group.
 MARKER_BIAS_SHARE = 0.09
-OPEN_BIAS_VARIANCE = 0.7
+OPEN_BIAS_VARIANCE = 0.5
 # The SD of a type's share of RNA that may hide among the others, for each unit of the mismatch's SD.
 HIDDEN_SHARE_SD = 0.04
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._arrays import Floats, Ints
 from . import gene_choice
-from .fit import starting_centre
+from .centre import starting_centre
 from .inputs import Cohort, Prior
 from .model import Components, build_model, completed
 from .rna_content import per_unit_of_rna
@@ -27,7 +27,7 @@ def has_pseudo_count(cohort: Cohort, columns: Ints, prior: Prior, components: Co
     pooled = cohort.take(columns, np.flatnonzero(~cohort.failed)).pooled()
     expressed = np.flatnonzero(pooled.expression[0] > 0)
     prior, pooled = completed(prior.of_genes(expressed)), pooled.of_genes(expressed)
-    merits = gene_choice.marker_merits(prior)
+    merits = gene_choice.marker_merits(prior, components)
 
     def mismatch(candidate: Prior) -> float:
         return starting_centre(

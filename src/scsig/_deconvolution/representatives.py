@@ -29,11 +29,21 @@ def representatives(samples: Samples, eligible: Bools) -> tuple[Ints, Bools]:
     odd = (distance > _ODD_DISTANCE_RATIO * np.median(distance[candidates])) & (
         len(candidates) >= _LEAST_SAMPLES_TO_TELL_ODD
     )
-    return _spaced(candidates[~odd[candidates]], MOST_SAMPLES), odd
+    typical = candidates[~odd[candidates]]
+    if len(typical) > MOST_SAMPLES:
+        # Evenly spaced along the cohort's main difference, any choice of samples has nearly the same mean.
+        typical = _spaced(typical[np.argsort(_first_component(values[typical]), kind="stable")], MOST_SAMPLES)
+    return typical, odd
 
 
 def _spaced(rows: Ints, most: int) -> Ints:
     return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).round().astype(int)]
+
+
+def _first_component(values: Floats) -> Floats:
+    centred = np.nan_to_num(values - median_of_measured(values.T))
+    scores = np.linalg.eigh(centred @ centred.T)[1][:, -1]
+    return scores * np.sign(np.sum(scores**3))
 
 
 def _distance_from_middle(values: Floats, rows: Ints) -> Floats:

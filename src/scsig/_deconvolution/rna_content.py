@@ -13,6 +13,8 @@ import numpy as np
 
 from .._arrays import Bools, Floats, Ints
 from .inputs import Prior
+from .model import agreement
+from .standards import Standards
 
 # RNA per cell is relative to a T cell's, and SDs are of its natural logarithm.
 OTHER_CONTENT, TUMOUR_CONTENT, WIDE_SD = 1.5, 3.0, 0.5  # For a type that resembles no standard, and for a tumour.
@@ -20,7 +22,6 @@ DEPTH_SD = 0.3  # Of a type's counts per cell in one study, for a cohort from an
 CELL_SD = 0.5  # Of one cell's counts.
 REACH = 3.0  # In median squared distances between types.
 LEAST_RESEMBLANCE = 0.45  # A correlation, over the standards' markers.
-_MARKERS_OF_A_STANDARD, _LEAST_SHARED_MARKERS = 40, 40
 _STUDY_VARIANCE = 100.0  # Leaves each study's depth free.
 
 
@@ -52,69 +53,43 @@ class Content:
         return Content(np.append(self.log_per_cell, log_content), covariance, self.origin)
 
 
-@dataclass(frozen=True)
-class Standards:
-    """Types of known RNA per cell, on their markers."""
-
-    log_mean: Floats  # markers × standards
-    log_per_cell: Floats
-    log_sd: Floats
-
-
 def per_unit_of_rna(prior: Prior, kept_share: Floats | float = 1.0) -> tuple[Prior, Floats]:
     """Scale each type's profile to a million, so that amounts are amounts of RNA. Also return the totals before."""
     totals = np.exp(prior.log_mean[np.isfinite(prior.log_mean).all(axis=1)]).sum(axis=0) / kept_share
     return replace(prior, log_mean=prior.log_mean + np.log(1e6 / totals)), totals
 
 
-def standard_markers(log_mean: Floats, log_sd: Floats) -> Ints:
-    """Return the genes that set the types apart: for each, those surely highest above the median type."""
-    complete = np.flatnonzero(np.isfinite(log_mean).all(axis=1))
-    contrast = (log_mean - log_sd)[complete] - np.median(log_mean[complete], axis=1, keepdims=True)
-    return complete[np.unique(np.argsort(-contrast, axis=0)[:_MARKERS_OF_A_STANDARD])]
-
-
-def borrowed(comparisons: Iterable[tuple[Floats, Standards]], is_tumour: Bools) -> tuple[Floats, Floats]:
-    """Return each type's prior log content and its SD, NaN for a type that resembles no standard.
-
-    Each comparison holds the types' log means on the markers of some standards.
-    """
+def borrowed(standards: Iterable[Standards], log_mean: Floats, is_tumour: Bools) -> tuple[Floats, Floats]:
+    """Return each type's prior log content and its SD, NaN for a type that resembles no standard."""
     best = np.full(len(is_tumour), LEAST_RESEMBLANCE)
     mean, sd = np.full((2, len(is_tumour)), np.nan)
-    for log_mean, standards in comparisons:
-        shared = np.isfinite(log_mean).all(axis=1)
-        if shared.sum() >= _LEAST_SHARED_MARKERS:
-            resemblance = _resemblance(log_mean[shared], standards.log_mean[shared])
-            nearest, better = resemblance.argmax(axis=1), (resemblance.max(axis=1) > best) & ~is_tumour
-            best[better] = resemblance.max(axis=1)[better]
-            mean[better], sd[better] = standards.log_per_cell[nearest[better]], standards.log_sd[nearest[better]]
+    for each in standards:
+        resemblance = each.resemblance(log_mean)
+        nearest, better = resemblance.argmax(axis=1), (resemblance.max(axis=1) > best) & ~is_tumour
+        best[better] = resemblance.max(axis=1)[better]
+        mean[better], sd[better] = each.log_per_cell[nearest[better]], each.log_per_cell_sd[nearest[better]]
     return mean, sd
 
 
 def posterior_content(
-    loan: tuple[Floats, Floats], is_tumour: Bools, seen: CellCounts, log_mean: Floats, agreement: float
+    loan: tuple[Floats, Floats], is_tumour: Bools, seen: CellCounts, log_mean: Floats, mismatch: float
 ) -> Content:
     """Update the `borrowed` prior with counts per cell. ``log_mean`` is genes × types, without gaps."""
+    # If the bulk is on the reference's very platform, counts per cell are trusted as RNA per cell.
+    trust = agreement(mismatch) ** 2
     same_study = seen.study[:, None] == seen.study
     centred = seen.log_counts_per_cell - same_study @ seen.log_counts_per_cell / same_study.sum(axis=1)
     has_loan = np.isfinite(loan[0])
     mean = np.where(has_loan, loan[0], np.log(np.where(is_tumour, TUMOUR_CONTENT, OTHER_CONTENT)))
     sd = np.where(has_loan, loan[1], max(WIDE_SD, centred.std() if len(centred) else 0))
-    # Similar types may still differ in size, and on the reference's own platform its counts per cell are trusted.
-    prior = np.outer(sd, sd) * (_similarity(log_mean) + (0.02 + agreement) * np.eye(len(sd)))
+    # Types that express alike may still differ in size.
+    prior = np.outer(sd, sd) * (_similarity(log_mean) + (0.02 + trust) * np.eye(len(sd)))
     if not len(centred):
         return Content(mean, prior, "prior")
-    noise = DEPTH_SD**2 * (1 - agreement) + CELL_SD**2 / seen.n_cells
+    noise = DEPTH_SD**2 * (1 - trust) + CELL_SD**2 / seen.n_cells
     observed = prior[np.ix_(seen.cell_type, seen.cell_type)] + _STUDY_VARIANCE * same_study + np.diag(noise)
     gain = np.linalg.solve(observed, prior[seen.cell_type]).T
     return Content(mean + gain @ (centred - mean[seen.cell_type]), prior - gain @ prior[seen.cell_type], "cells")
-
-
-def _resemblance(log_mean: Floats, standards: Floats) -> Floats:
-    """Correlate types with standards, both as departures from the standards' mean. Values near zero are noise."""
-    ours, theirs = (np.logaddexp(part - np.log(np.exp(part).mean(axis=0)), -5) for part in (log_mean, standards))
-    ours, theirs = (part - theirs.mean(axis=1, keepdims=True) for part in (ours, theirs))
-    return np.corrcoef(ours.T, theirs.T)[: ours.shape[1], ours.shape[1] :]
 
 
 def _similarity(log_mean: Floats) -> Floats:

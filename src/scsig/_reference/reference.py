@@ -17,7 +17,7 @@ from .._deconvolution.rna_content import CellCounts
 from .._multilevel.posterior import sample_variance
 from .differences import Links, PairCorrelations
 from .hierarchy import Hierarchy, finest_label, labels_of
-from .units import cell_counts, counts_per_cell, describe_units, linked_nodes
+from .units import cell_counts, companions, counts_per_cell, describe_units, linked_nodes
 
 # Parts of a fit, each a genes × nodes table in varm[keys.slot(key, part)].
 MEAN, SD, STUDY_SD, OVERDISPERSION = "mean", "sd", "study_sd", "overdispersion"
@@ -70,6 +70,7 @@ class Reference:
     # can be corrected, so `mean` mixes both platforms. `mean + study_offset` stays on one.
     study_offset: Floats
     linked_set: Ints  # per type: the same number for types that a chain of shared studies connects
+    companions: Ints  # per type: how many of the others some study measured together with it
     lacks_profile: Bools  # per type: it is no more than a mixture of the others
     cell_counts: CellCounts
     differences: Links | PairCorrelations  # read it through `contrast_sd`
@@ -167,6 +168,7 @@ def load_reference(source: Source, key: str = keys.MULTILEVEL, nodes: Sequence[s
         study_offset=parts[STUDY_OFFSET],
         differences=differences,
         linked_set=linked_set,
+        companions=companions(units, chosen),
         lacks_profile=chosen.isin(record.get("lacks_profile", [])),
         cell_counts=cell_counts(units, chosen, record["totals"][positions]),
         gene_ids=_read_gene_ids(source, arrays.get(GENE_IDS)),

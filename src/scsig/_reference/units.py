@@ -64,3 +64,11 @@ def linked_nodes(units: pd.DataFrame, nodes: pd.Index, lineages: dict[str, list[
         if sets[leaves].nunique() == 1:
             sets[parent] = sets[leaves[0]]
     return sets.to_numpy()
+
+
+def companions(units: pd.DataFrame, cell_types: pd.Index) -> Ints:
+    """Count, for each of ``cell_types``, the others that some study measured together with it."""
+    studies = pd.factorize(units[keys.STUDY], use_na_sentinel=False)[0]
+    in_study = np.zeros((len(cell_types) + 1, studies.max(initial=-1) + 1))
+    in_study[cell_types.get_indexer(units[keys.CELL_TYPE]), studies] = 1
+    return np.count_nonzero(in_study[:-1] @ in_study[:-1].T - np.diag(in_study[:-1].sum(axis=1)), axis=1)

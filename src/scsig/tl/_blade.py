@@ -29,6 +29,8 @@ from ._blade_variational import Settings, grid_of, variational_estimate
 if TYPE_CHECKING:
     from .._arrays import Floats, Seed
 
+_NOTABLE_SHARE = 0.1
+
 
 def blade(
     bulk: Data,
@@ -140,7 +142,8 @@ def blade(
     ``varm["blade_cohort_model"]``
         What was learnt of each gene, for ``like``.
     ``uns["blade"]``
-        The options and what was learnt; for ``"variational"``, each setting's bound in ``"settings"``.
+        The options and what was learnt, with ``"missing_types"``: the cell types that the unexplained part resembles.
+        For ``"variational"``, each setting's bound in ``"settings"``.
 
     Examples
     --------
@@ -180,10 +183,14 @@ def blade(
     if components.is_tumour and np.isfinite(known_open).any():
         raise ValueError("With `malignant`, nothing is unexplained. Give known purity under the malignant type's name.")
 
-    # Whoever names a tumour, or gives the unexplained share, expects the normal types to be scarce.
-    problem = aligned.problem(check=check_reference and not components.is_tumour and bool(np.isnan(known_open).all()))
+    # Whoever names a tumour, or gives the unexplained share, has said what else the samples hold.
+    is_unsaid = not components.is_tumour and bool(np.isnan(known_open).all())
+    if is_unsaid:
+        aligned = aligned.with_missing_types(earlier.missing_types if earlier else None)
+    problem, components = aligned.problem(check=check_reference and is_unsaid), aligned.components
     lesson = earlier.lesson(source.adata.var_names, len(cohort)) if earlier else _learn(problem, known_open, cell_types)
-    amounts = engine.fit_samples(problem, lesson, known_open)
+    amounts, known_open = engine.fit_samples(problem, lesson, known_open)
+    del problem  # With hundreds of types, its copy of the prior is a good part of the peak memory.
     profiles = CohortProfiles(
         lesson, source.adata.n_vars, earlier.cohort_profiles(source.adata.var_names) if earlier else None
     )
@@ -195,13 +202,10 @@ def blade(
     if not (converged := lesson.converged and bool(amounts.converged.all())):
         warn(f"The fit did not converge. Look for outliers in obs[{keys.slot(key_added, deconvolved.RESIDUAL_SD)!r}].")
 
-    is_tumour = components.is_open[components.is_type]
     if content is None:
-        mismatch = lesson.centre.mismatch
-        content = (
-            earlier.content if earlier else content_of(reference_source, fitted, aligned.totals, is_tumour, mismatch)
-        )
-    composition = compose(amounts, lesson, components, content.of_types(len(cell_types)), known_totals)
+        content = earlier.content if earlier else content_of(reference_source, fitted, aligned, lesson.centre.mismatch)
+    composition = compose(amounts, lesson, components, content.of_types(len(cell_types)), known_totals, known_open)
+    _warn_of_missing(aligned.borrowed, composition.whole[:, len(cell_types) :])
     purified = None
     if purify:
         purified = Purified.empty(source.adata.shape, len(cell_types), per_sample=per_sample)
@@ -209,7 +213,8 @@ def blade(
         purification.fill(purified, to_purify, aligned.prior_at)
 
     record |= {"method": method, "pseudo_count_removed": aligned.is_log1p, "converged": converged}
-    record["malignant"] = cell_types[is_tumour].to_numpy(dtype=object)
+    record["malignant"] = cell_types[components.is_open[components.is_type]].to_numpy(dtype=object)
+    record["missing_types"] = np.array(aligned.borrowed, dtype=object)
     record["reference"] = {"name": str(reference_source.adata.uns.get("name", "")), "fit_id": fitted.fit_id}
     record |= {} if layer is None else {"layer": layer}
     if method == "marginal":
@@ -227,6 +232,14 @@ def _learn(problem: engine.Problem, known_open: Floats, cell_types: pd.Index) ->
             "in them. Use a reference of the same tissue, pass `malignant=True` for tumours, or pass "
             "`check_reference=False` to go on."
         ) from None
+
+
+def _warn_of_missing(names: tuple[str, ...], shares: Floats) -> None:
+    if plentiful := [name for name, share in zip(names, shares.T, strict=False) if share.mean() > _NOTABLE_SHARE]:
+        warn(
+            f"The samples hold cells that the reference lacks, which resemble {listing(plentiful)}. They count as "
+            "unexplained, and the fractions are of the rest."
+        )
 
 
 def _require_room(source: Source, n_types: int, *, per_sample: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -13,14 +14,18 @@ from .._data.genes import GeneIndex, match_genes
 from .._data.messages import listing, unknown_name, warn
 from .._data.scale import require_linear
 from .._data.source import Source
-from .._deconvolution.detection import lists_markers
+from .._deconvolution.detection import Detector
 from .._deconvolution.engine import Problem
 from .._deconvolution.inputs import Cohort, Prior, measure_cohort
 from .._deconvolution.known import Known
+from .._deconvolution.missing_types import borrow_missing, with_standard
 from .._deconvolution.model import Components, completed
 from .._deconvolution.pseudo_count import has_pseudo_count, without_pseudo_count
 from .._deconvolution.rna_content import per_unit_of_rna
+from .._deconvolution.standards import Standards
+from .._reference.prior import is_apart, prior_of
 from .._reference.reference import Reference
+from ._blade_standards import standards_for
 
 Malignant: TypeAlias = bool | str | Iterable[str] | None
 
@@ -36,6 +41,18 @@ class Aligned:
     is_log1p: bool  # The reference gave moments of log(1 + x).
     reference_rows: Ints  # For each gene of the bulk, or -1.
     columns: Ints  # The bulk's genes that fractions may rest on, sorted by name.
+    standards: list[Standards]
+    borrowed: tuple[str, ...] = ()  # The standard types that follow the reference's own in `prior`.
+
+    def with_missing_types(self, names: list[str] | None) -> "Aligned":
+        """Borrow the standard types ``names`` or, without any given, those that the reference turns out to lack."""
+        if names is None:
+            prior, found = borrow_missing(self.prior, self.standards, self.cohort, self._columns_of(self.columns))
+            names, is_held = [each.name for each in found], np.array([each.is_rare for each in found], dtype=bool)
+        else:
+            prior = reduce(lambda prior, name: with_standard(prior, self.standards, name), names, self.prior)
+            is_held = np.zeros(len(names), dtype=bool)
+        return replace(self, prior=prior, components=self.components.with_borrowed(is_held), borrowed=tuple(names))
 
     def prior_at(self, columns: Ints) -> Prior:
         """Return the prior of some genes of the bulk, NaN for those that the reference lacks."""
@@ -44,9 +61,19 @@ class Aligned:
 
     def problem(self, *, check: bool) -> Problem:
         """Return what the engine takes. With ``check``, it asks whether the reference describes the samples."""
-        listed = np.isin(np.arange(len(self.prior.log_mean)), self.reference_rows)
-        has_markers = lists_markers(completed(self.prior), listed) if check else None
-        return Problem(self.cohort, self.columns, completed(self.prior_at(self.columns)), self.components, has_markers)
+        own_types = self.prior.of_types(slice(len(self.totals)))
+        detector = (
+            Detector.of(completed(own_types), self._columns_of(np.flatnonzero(self.reference_rows >= 0)))
+            if check
+            else None
+        )
+        return Problem(self.cohort, self.columns, completed(self.prior_at(self.columns)), self.components, detector)
+
+    def _columns_of(self, columns: Ints) -> Ints:
+        """Return, for each gene of the reference, which of the bulk's ``columns`` holds it, or -1."""
+        found = np.full(len(self.prior.log_mean), -1)
+        found[self.reference_rows[columns]] = columns
+        return found
 
 
 def components_of(reference: Reference, malignant: Malignant) -> tuple[pd.Index, Components]:
@@ -69,8 +96,13 @@ def components_of(reference: Reference, malignant: Malignant) -> tuple[pd.Index,
         if types.isin(names).all():
             raise ValueError("`malignant` names every type of the reference. A tumour is told from the normal types.")
     is_open = types.isin(names) if names else np.arange(len(types) + 1) == len(types)
-    lacks_profile = np.pad(reference.lacks_profile, (0, len(is_open) - len(reference.cell_types)))
-    return types, Components(is_open, bool(names), lacks_profile & ~is_open)
+    n_added = len(is_open) - len(reference.cell_types)
+    lacks_profile, apart = (
+        np.pad(mark, (0, n_added)) & ~is_open for mark in (reference.lacks_profile, is_apart(reference))
+    )
+    # Where most types come from studies of their own, there is no main platform to set any apart from.
+    apart &= np.sum(~apart & ~is_open) > max(apart.sum(), 1)
+    return types, Components(is_open, bool(names), not n_added, lacks_profile, apart, ~is_open | bool(names))
 
 
 def align(
@@ -103,7 +135,7 @@ def align(
     if is_log1p:
         without = replace(as_given, log_mean=without_pseudo_count(as_given.log_mean))
         prior, totals = per_unit_of_rna(without, reference.kept_share)
-    return Aligned(cohort, components, prior, totals, bool(is_log1p), reference_rows, columns)
+    return Aligned(cohort, components, prior, totals, bool(is_log1p), reference_rows, columns, standards_for(reference))
 
 
 def _checked_cohort(bulk: Source, layer: str | None, columns: Ints, log_mean: Floats) -> Cohort:
@@ -124,19 +156,6 @@ def _checked_cohort(bulk: Source, layer: str | None, columns: Ints, log_mean: Fl
     if cohort.failed.any():
         warn(f"These samples have few reads or genes, and their results are unsure: {listing(names[cohort.failed])}.")
     return cohort
-
-
-def prior_of(reference: Reference) -> Prior:
-    """Return what the reference predicts for a new study."""
-    log_mean = (
-        reference.mean
-        + reference.study_offset
-        + (reference.sample_variance / 2 if reference.origin == "moments" else 0)
-    )
-    # Against the largest set of linked types, any other carries the effect of its own studies.
-    apart = reference.linked_set != np.bincount(reference.linked_set).argmax()
-    study_variance = apart * reference.study_sd**2 if reference.origin != "moments" else 0
-    return Prior(log_mean, reference.own_variance + study_variance, reference.sample_variance)
 
 
 def known_fractions(

@@ -71,6 +71,11 @@ class Earlier:
         return True if names == [deconvolved.MALIGNANT] else names
 
     @property
+    def missing_types(self) -> list[str]:
+        """The standard types that stood in for what the reference lacks."""
+        return [str(name) for name in self.record.get("missing_types", [])]
+
+    @property
     def content(self) -> Content:
         """RNA per cell, as it was used."""
         return self._part(Content, "content")

@@ -37,6 +37,8 @@ def blade_result(key: str, found: Findings, members: pd.DataFrame, record: dict[
         return {keys.slot(key, part): value for part, value in parts.items()}
 
     def by_sample(values: np.ndarray, elsewhere: float = np.nan) -> np.ndarray:
+        if len(values) == n_samples:
+            return values
         full = np.full((n_samples, *values.shape[1:]), elsewhere, dtype=values.dtype)
         full[found.cohort.rows] = values
         return full

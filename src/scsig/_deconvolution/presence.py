@@ -1,0 +1,76 @@
+"""Tell open content that is really there from what a change of platform would fake.
+
+A change of platform alone can make a third of a sample look unexplained. Real content shows more than that in at least
+one of three ways. Each sign is scaled so that 1 is convincing by itself, and their squares add up.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._arrays import Floats
+from . import priors
+from .centre import Centre
+from .inputs import Samples
+from .model import Model
+
+_OWN_MARKERS = 30
+_LEAST_SAMPLES_TO_CORRELATE = 4
+
+
+@dataclass(frozen=True)
+class Signs:
+    """What speaks for open content in a cohort."""
+
+    deficit: float  # The known types' markers are lower than the other genes would have them.
+    displacement: float  # They rise and fall together, as they do when something else takes their place.
+    own_markers: float  # The genes that no known type makes rise and fall together.
+    n_samples: int
+
+    @property
+    def is_plentiful(self) -> bool:
+        """Whether the content is a main part of the samples. Its own markers cannot show that by themselves."""
+        main = self.deficit**2 + self.displacement**2
+        return main + min(self.own_markers**2, main) > priors.PLENTIFUL
+
+    def is_there(self, *, is_tumour: bool) -> bool:
+        """Weigh the signs. A few samples that the user calls tumours need fewer, since they cannot show variation."""
+        needed = 1 - 3 / self.n_samples if is_tumour else 1
+        return self.deficit**2 + self.displacement**2 + self.own_markers**2 > needed
+
+
+def signs_of(model: Model, samples: Samples, pooled: Samples, centre: Centre, open_shares: Floats) -> Signs:
+    """Measure the signs, given each sample's share of open content in a trial fit."""
+    open_shares, n_samples = np.minimum(open_shares, 0.99), len(samples)
+    # One or two samples have no other sign, so they get the benefit of the doubt.
+    faked_variance = (centre.mismatch + priors.LEAST_MISMATCH) / (1 + 15 / n_samples**2)
+    log_known = np.log1p(-open_shares)
+    spread = np.abs(log_known - np.median(log_known)).mean()
+
+    # Its own markers are the genes that lie furthest above every known type, in counts per million.
+    mean = pooled.expression[0] / np.exp(centre.trend * model.abundance) / np.exp(centre.log_amounts).sum()
+    excess = (mean + 1) / (model.profiles[~model.components.is_open].max(axis=0) + 1) * (mean > np.median(mean))
+    genes = np.argsort(-excess, kind="stable")[:_OWN_MARKERS]
+    own = np.log(samples.expression[:, genes] + samples.one_read + 0.02 * pooled.expression[:, genes])
+    pattern = np.median(_centred(own), axis=1)
+    return Signs(
+        -np.log1p(-open_shares.mean()) / np.sqrt(faked_variance),
+        spread / priors.CLEAR_DISPLACEMENT,
+        pattern.std() * coherence(own) / priors.CLEAR_MARKER_VARIATION,
+        n_samples,
+    )
+
+
+def coherence(log_expression: Floats, quantile: float = 0.5) -> float:
+    """Return a quantile of the correlations between the genes of a samples × genes table, 0 if it is too small."""
+    if len(log_expression) < _LEAST_SAMPLES_TO_CORRELATE or log_expression.shape[1] < 2:
+        return 0.0
+    centred = _centred(log_expression)
+    scaled = centred / (np.linalg.norm(centred, axis=0) + 1e-9)
+    return max(float(np.quantile((scaled.T @ scaled)[np.triu_indices(scaled.shape[1], 1)], quantile)), 0.0)
+
+
+def _centred(values: Floats) -> Floats:
+    """Subtract each column's mean, and let what is unmeasured lie at that mean."""
+    measured = np.isfinite(values)
+    return np.where(measured, values - values.sum(axis=0, where=measured) / measured.sum(axis=0).clip(1), 0)
