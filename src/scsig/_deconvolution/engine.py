@@ -15,7 +15,8 @@ from .model import Components, build_model
 from .posterior import Amounts, Learnt, fit_amounts
 from .representatives import representatives
 
-_MARKER_CANDIDATES = 20_000
+# Sharpening a gene costs the cube of the number of types, so beyond 36 types fewer genes are candidates for markers.
+_MOST_CANDIDATES, _LEAST_CANDIDATES, _SHARPENING_WORK = 20_000, 4000, 10**9
 _NEGLIGIBLE_SHARE = 0.005
 _LEAST_RELATIVE_RNA = 0.3  # In a unit of any component, over that in a unit of the mean sample.
 
@@ -113,7 +114,8 @@ def _teachers(problem: Problem, samples: Samples) -> tuple[Ints, Bools]:
 def _sharpened(prior: Prior, components: Components) -> tuple[Prior, Ints]:
     """Sharpen the main platform's types in the genes abundant enough to be markers, and return those genes too."""
     own = ~components.is_apart[: prior.log_mean.shape[1]]
-    candidates = np.sort(np.argsort(-prior.log_mean.max(axis=1), kind="stable")[:_MARKER_CANDIDATES])
+    n_candidates = np.clip(_SHARPENING_WORK // own.sum() ** 3, _LEAST_CANDIDATES, _MOST_CANDIDATES)
+    candidates = np.sort(np.argsort(-prior.log_mean.max(axis=1), kind="stable")[:n_candidates])
     sharp = sharpen(prior.of_types(own).of_genes(candidates))
     log_mean, cohort_variance = prior.log_mean.copy(), prior.cohort_variance.copy()
     log_mean[np.ix_(candidates, own)], cohort_variance[np.ix_(candidates, own)] = sharp.log_mean, sharp.cohort_variance

@@ -109,7 +109,9 @@ def _compare(prior: Prior, standards: Standards, genes: Ints) -> _Comparison:
 
 
 def _lacking(prior: Prior, standards: Standards) -> Bools:
-    """Mark the standards that no type of the reference is, nor is a close relative of."""
+    """Mark the standards that no type of the reference is, nor is a close relative of. In doubt, none."""
     resemblance = standards.resemblance(prior.log_mean)
+    if np.isnan(resemblance).any():
+        return np.zeros(len(standards.names), dtype=bool)
     nearest = resemblance.argmax(axis=1)[resemblance.max(axis=1) > priors.RECOGNISABLE]
     return np.vstack([resemblance, standards.kinship[nearest]]).max(axis=0) < priors.RELATED

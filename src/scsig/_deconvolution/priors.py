@@ -74,9 +74,9 @@ BORROWED_VARIANCE = 0.2
 
 # Intervals. These constants do not move the fractions.
 # The genes' weights allow for errors that are shared. This much of the centre's variance is independent scatter.
-CENTRE_SCATTER_SHARE = 0.2
+CENTRE_SCATTER_SHARE = 0.15
 # The share of the mismatch by which all markers of a type are off together, and the same variance for the open group.
-MARKER_BIAS_SHARE = 0.09
+MARKER_BIAS_SHARE = 0.04
 OPEN_BIAS_VARIANCE = 0.5
 # The SD of a type's share of RNA that may hide among the others, for each unit of the mismatch's SD.
 HIDDEN_SHARE_SD = 0.04

@@ -14,14 +14,13 @@ import numpy as np
 from .._arrays import Bools, Floats, Ints
 from .inputs import Prior
 from .model import agreement
-from .standards import Standards
+from .standards import Standards, nearest_standards
 
 # RNA per cell is relative to a T cell's, and SDs are of its natural logarithm.
-OTHER_CONTENT, TUMOUR_CONTENT, WIDE_SD = 1.5, 3.0, 0.5  # For a type that resembles no standard, and for a tumour.
+OTHER_CONTENT, TUMOUR_CONTENT, WIDE_SD = 1.5, 3.0, 0.6  # For a type that resembles no standard, and for a tumour.
 DEPTH_SD = 0.3  # Of a type's counts per cell in one study, for a cohort from another platform.
 CELL_SD = 0.5  # Of one cell's counts.
 REACH = 3.0  # In median squared distances between types.
-LEAST_RESEMBLANCE = 0.45  # A correlation, over the standards' markers.
 _STUDY_VARIANCE = 100.0  # Leaves each study's depth free.
 
 
@@ -61,13 +60,10 @@ def per_unit_of_rna(prior: Prior, kept_share: Floats | float = 1.0) -> tuple[Pri
 
 def borrowed(standards: Iterable[Standards], log_mean: Floats, is_tumour: Bools) -> tuple[Floats, Floats]:
     """Return each type's prior log content and its SD, NaN for a type that resembles no standard."""
-    best = np.full(len(is_tumour), LEAST_RESEMBLANCE)
     mean, sd = np.full((2, len(is_tumour)), np.nan)
-    for each in standards:
-        resemblance = each.resemblance(log_mean)
-        nearest, better = resemblance.argmax(axis=1), (resemblance.max(axis=1) > best) & ~is_tumour
-        best[better] = resemblance.max(axis=1)[better]
-        mean[better], sd[better] = each.log_per_cell[nearest[better]], each.log_per_cell_sd[nearest[better]]
+    for index, (each, standard) in nearest_standards(standards, log_mean).items():
+        if not is_tumour[index]:
+            mean[index], sd[index] = each.log_per_cell[standard], each.log_per_cell_sd[standard]
     return mean, sd
 
 

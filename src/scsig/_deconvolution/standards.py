@@ -1,15 +1,18 @@
 """The types of the ready-made references, as standards to compare any other reference with."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._arrays import Floats, Ints
+from .._arrays import Bools, Floats, Ints
+from . import priors
 from .inputs import Prior
 from .model import median_of_measured
 
 FAINT = 10.0  # Counts per million. References do not resolve differences below this.
-_MARKERS, _TELLING_MARKERS = 150, 40  # For each type.
+_MARKERS, _TELLING_MARKERS, _FILLED_MARKERS = 150, 40, 100  # For each type.
+_LEAST_RESEMBLANCE = 0.45  # For a type to be taken for a standard.
 _GENES_FOR_SCALE = 500
 
 
@@ -47,13 +50,19 @@ class Standards:
     def resemblance(self, log_mean: Floats) -> Floats:
         """Correlate a reference's types with the standards, both as departures from the standards' mean.
 
-        Returns types × standards, all zero if the reference has too few of the standards' markers.
+        Returns types × standards, NaN for a type that measured too few of the standards' markers.
         """
         genes = self.telling[self.rows[self.telling] >= 0]
-        genes = genes[np.isfinite(log_mean[self.rows[genes]]).all(axis=1)]
         if len(genes) < _TELLING_MARKERS:
-            return np.zeros((log_mean.shape[1], len(self.names)))
-        return _correlation(log_mean[self.rows[genes]], self.prior.log_mean[genes])
+            return np.full((log_mean.shape[1], len(self.names)), np.nan)
+        ours, theirs = log_mean[self.rows[genes]], self.prior.log_mean[genes]
+        resemblance = np.full((log_mean.shape[1], len(self.names)), np.nan)
+        patterns, pattern_of = np.unique(np.isfinite(ours).T, axis=0, return_inverse=True)
+        for index, measured in enumerate(patterns):
+            if measured.sum() >= _TELLING_MARKERS:
+                types = pattern_of.ravel() == index
+                resemblance[types] = _correlation(ours[np.ix_(measured, types)], theirs[measured])
+        return resemblance
 
     @property
     def kinship(self) -> Floats:
@@ -73,3 +82,39 @@ def _correlation(ours: Floats, theirs: Floats) -> Floats:
     ours, theirs = (np.logaddexp(part - np.log(np.exp(part).mean(axis=0)), -5) for part in (ours, theirs))
     ours, theirs = (part - theirs.mean(axis=1, keepdims=True) for part in (ours, theirs))
     return np.corrcoef(ours.T, theirs.T)[: ours.shape[1], ours.shape[1] :]
+
+
+def nearest_standards(standards: Iterable[Standards], log_mean: Floats) -> dict[int, tuple[Standards, int]]:
+    """Map each type of a reference that resembles a standard to the one that it resembles most."""
+    nearest, best = {}, np.full(log_mean.shape[1], _LEAST_RESEMBLANCE)
+    for each in standards:
+        resemblance = np.nan_to_num(each.resemblance(log_mean))
+        for index in np.flatnonzero(resemblance.max(axis=1) > best).tolist():
+            nearest[index], best[index] = (each, int(resemblance[index].argmax())), resemblance[index].max()
+    return nearest
+
+
+def with_markers_of_apart(prior: Prior, standards: Iterable[Standards], is_apart: Bools) -> tuple[Prior, Ints]:
+    """Fill the gaps at the markers of types from another study, and return the genes that were filled.
+
+    A study leaves out the genes that none of its cells express, which are the best markers of any other type. The
+    standards that its types resemble say how little those make of them.
+    """
+    gaps = np.isnan(prior.log_mean) & ~is_apart
+    if not is_apart.any() or not gaps.any():
+        return prior, np.array([], dtype=int)
+    filled = Prior(*(part.copy() for part in vars(prior).values()))
+    for index, (each, standard) in nearest_standards(standards, prior.log_mean).items():
+        genes = np.flatnonzero((each.rows >= 0) & gaps[each.rows, index])
+        for part, source in zip(vars(filled).values(), vars(each.prior).values(), strict=True):
+            part[each.rows[genes], index] = source[genes, standard]
+        filled.log_mean[each.rows[genes], index] += each.log_scale(prior.log_mean)
+    main = np.fmax.reduce(filled.log_mean[:, ~is_apart], axis=1, initial=np.log(FAINT))
+    is_usable = gaps.any(axis=1) & (np.isfinite(filled.log_mean).mean(axis=1) > 0.5)
+    contrasts = np.nan_to_num(is_usable * (filled.log_mean[:, is_apart].T - main))
+    least = np.sort(contrasts, axis=1)[:, -_FILLED_MARKERS:][:, :1].clip(np.log(priors.MISSING_MARKER_CONTRAST))
+    is_marker = (contrasts >= least).any(axis=0)
+    parts = (
+        np.where(is_marker[:, None], *pair) for pair in zip(vars(filled).values(), vars(prior).values(), strict=True)
+    )
+    return Prior(*parts), np.flatnonzero(is_marker)

@@ -22,7 +22,7 @@ from .._deconvolution.missing_types import borrow_missing, with_standard
 from .._deconvolution.model import Components, completed
 from .._deconvolution.pseudo_count import has_pseudo_count, without_pseudo_count
 from .._deconvolution.rna_content import per_unit_of_rna
-from .._deconvolution.standards import Standards
+from .._deconvolution.standards import Standards, with_markers_of_apart
 from .._reference.prior import is_apart, prior_of
 from .._reference.reference import Reference
 from ._blade_standards import standards_for
@@ -40,7 +40,8 @@ class Aligned:
     totals: Floats  # The RNA in each of the reference's own profiles.
     is_log1p: bool  # The reference gave moments of log(1 + x).
     reference_rows: Ints  # For each gene of the bulk, or -1.
-    columns: Ints  # The bulk's genes that fractions may rest on, sorted by name.
+    allowed: Ints  # The bulk's genes that fractions may rest on, sorted by name.
+    columns: Ints  # Those of them that most types measured.
     standards: list[Standards]
     borrowed: tuple[str, ...] = ()  # The standard types that follow the reference's own in `prior`.
 
@@ -61,13 +62,16 @@ class Aligned:
 
     def problem(self, *, check: bool) -> Problem:
         """Return what the engine takes. With ``check``, it asks whether the reference describes the samples."""
-        own_types = self.prior.of_types(slice(len(self.totals)))
-        detector = (
-            Detector.of(completed(own_types), self._columns_of(np.flatnonzero(self.reference_rows >= 0)))
-            if check
-            else None
+        own_types, listed = (
+            self.prior.of_types(slice(len(self.totals))),
+            self._columns_of(np.flatnonzero(self.reference_rows >= 0)),
         )
-        return Problem(self.cohort, self.columns, completed(self.prior_at(self.columns)), self.components, detector)
+        detector = Detector.of(completed(own_types), listed) if check else None
+        is_apart = (self.components.is_apart & self.components.is_type)[: self.prior.log_mean.shape[1]]
+        prior, filled = with_markers_of_apart(self.prior, self.standards, is_apart)
+        columns = self.allowed[np.isin(self.allowed, np.append(self.columns, listed[filled]))]
+        prior = completed(prior.of_genes(self.reference_rows[columns]))
+        return Problem(self.cohort, columns, prior, self.components, detector)
 
     def _columns_of(self, columns: Ints) -> Ints:
         """Return, for each gene of the reference, which of the bulk's ``columns`` holds it, or -1."""
@@ -128,14 +132,16 @@ def align(
     as_given = prior_of(reference)
     prior, totals = per_unit_of_rna(as_given, reference.kept_share)
     cohort = _checked_cohort(bulk, layer, columns, prior.log_mean[reference_rows[columns]])
-    columns = chosen(genes, "genes", bulk, columns)
+    allowed = chosen(genes, "genes", bulk, match.data if genes is None else columns)
+    columns = columns[np.isin(columns, allowed)]
     if is_log1p is None:
         shared = as_given.of_genes(reference_rows[columns])
         is_log1p = reference.origin == "moments" and has_pseudo_count(cohort, columns, shared, components)
     if is_log1p:
         without = replace(as_given, log_mean=without_pseudo_count(as_given.log_mean))
         prior, totals = per_unit_of_rna(without, reference.kept_share)
-    return Aligned(cohort, components, prior, totals, bool(is_log1p), reference_rows, columns, standards_for(reference))
+    standards = standards_for(reference)
+    return Aligned(cohort, components, prior, totals, bool(is_log1p), reference_rows, allowed, columns, standards)
 
 
 def _checked_cohort(bulk: Source, layer: str | None, columns: Ints, log_mean: Floats) -> Cohort:
