@@ -104,7 +104,8 @@ def unknown_content():
 ## Content that the reference lacks
 
 Mixtures of sorted blood cells, against four references from other studies. RMSE and r are of the known types'
-relative fractions. Content that resembles the reference's own types is mostly absorbed by them.
+relative fractions. Missing B cells and neutrophils are found by the markers of the ready-made blood reference, whose
+studies include these sorted cells. So expect larger errors elsewhere.
 
 {table(pd.DataFrame(rows).groupby("content", sort=False).mean())}
 """

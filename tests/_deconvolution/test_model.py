@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 from scsig._deconvolution import contrasts, priors, simplex
-from scsig._deconvolution.centre import Centre, fit_pooled
+from scsig._deconvolution.centre import Centre, CentrePrior, fit_pooled
 from scsig._deconvolution.inputs import Prior, Samples
 from scsig._deconvolution.likelihood import Mixture, amount_derivatives, residuals, sum_of_products
 from scsig._deconvolution.model import Components, build_model
@@ -78,6 +78,19 @@ def test_the_mean_samples_score_follows_the_integral_over_the_open_profile():
 
     score = fit_pooled(model, pooled, 1, centre).score[:4]
     np.testing.assert_allclose(score, slopes_of(log_likelihood, centre.log_amounts), atol=0.04)
+
+
+def test_the_centres_prior_has_the_gradient_of_two_nested_dirichlets():
+    point = np.random.default_rng(6).normal(0, 1, 4)
+
+    def log_density(log_amounts):
+        """Of the log amounts, so each parameter is one more than in the density of the shares."""
+        shares = special.softmax(log_amounts)
+        known = stats.dirichlet.logpdf(shares[:3] / shares[:3].sum(), [1.7, 1.2, 1.4])
+        return known + stats.beta.logpdf(shares[3], 1.9, 3.0)
+
+    prior = CentrePrior(np.array([0.7, 0.2, 0.4, 0.9]), 2.0, np.arange(4) == 3)
+    np.testing.assert_allclose(prior.derivatives(special.softmax(point))[0], slopes_of(log_density, point), atol=1e-3)
 
 
 def test_the_prior_of_amounts_has_the_gradient_of_its_density_and_ignores_depth():

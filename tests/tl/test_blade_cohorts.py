@@ -41,7 +41,8 @@ def lung_line(real):
 def test_a_reference_of_another_tissue_is_refused(real, data_dir, pbmc3k, finotello):
     brain = scsig.io.read_counts(data_dir / "files" / "featureCounts.txt")
     pancreas = fitted(real("cells/pancreas"), study_key="study")
-    for bulk, reference in [(brain, pbmc3k), (real("bed/cohorts/retina_guo_bulk2"), pbmc3k), (finotello, pancreas)]:
+    blood, retina = scsig.datasets.reference("blood"), real("bed/cohorts/retina_guo_bulk2")
+    for bulk, reference in [(brain, pbmc3k), (retina, pbmc3k), (brain, blood), (retina, blood), (finotello, pancreas)]:
         with pytest.raises(ValueError, match=r"does not describe these samples.*check_reference=False"):
             scsig.tl.blade(bulk, reference)
         assert "blade" not in bulk.uns
@@ -66,6 +67,19 @@ def test_a_complete_reference_leaves_nearly_nothing_unexplained(real, pbmc3k, fi
     sorted_cells = real("sorted/hoek")
     for bulk in (finotello, real("bulk/hoek"), sorted_cells[sorted_cells.obs["cell_type"] == "monocyte"]):
         assert deconvolved(bulk, pbmc3k).obs["blade_unexplained"].max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("cohort", "reference"), [("sdy420", "pbmc3k"), ("brain_recide_snsum", "brain_darmanis_pseudobulk")]
+)
+def test_another_platform_does_not_pass_for_unexplained_content(real, cohort, reference):
+    reference = scsig.tl.fit_multilevel(real(f"bed/references/{reference}"), copy=True)
+    assert deconvolved(real(f"bed/cohorts/{cohort}"), reference).obs["blade_unexplained"].max() < 0.05
+
+
+def test_stressed_blood_has_no_tumour(real, pbmc3k):
+    bulk = deconvolved(real("bed/cohorts/cmipb_2020"), pbmc3k, malignant=True)
+    assert scsig.get.fractions(bulk)["malignant"].mean() < 0.05
 
 
 def test_values_slightly_below_zero_give_the_fractions_of_the_clean_ones(pbmc3k, finotello):
@@ -94,7 +108,7 @@ def test_one_odd_sample_leaves_the_others_alone(real, pbmc3k, finotello, lung_li
 def test_sorted_neutrophils_are_unexplained(real, pbmc3k, finotello):
     sorted_cells = real("sorted/hoek")
     joined = ad.concat([finotello, sorted_cells[sorted_cells.obs["cell_type"] == "neutrophil"][:1]])
-    assert deconvolved(joined, pbmc3k).obs["blade_unexplained"].iloc[-1] > 0.5
+    assert deconvolved(joined, pbmc3k).obs["blade_unexplained"].iloc[-1] > 0.9
 
 
 def test_a_cohort_listed_twice_changes_nothing(real, pbmc3k):

@@ -21,7 +21,7 @@ from .posterior import open_log_odds_slope
 _NODES = np.array([-3.6, -2, -1.15, -0.55, 0, 0.55, 1.15, 1.8, 2.7, 4, 6.5], dtype=np.float32)[:, None]
 _NEGLIGIBLE_SHARE = 1e-3  # Of open content, below which one node is enough.
 _ROUNDS_TO_START = 6
-_FIRST_MISMATCH, _FIRST_OPEN_SHARE = 0.5, 0.3
+_FIRST_MISMATCH = 0.5
 _LARGEST_DEVIATION = 9.0
 _LEAST_VARIANCE = 1e-4
 _LOG_ABSENT = -14.0
@@ -117,30 +117,53 @@ def fit_pooled(
     )
 
 
-def even_concentration(components: Components, n_pooled: int) -> Floats:
-    """Return the parameters of the Dirichlet prior on the centre. A component with 0 is held at nothing."""
-    return priors.CONCENTRATION * np.sqrt(n_pooled) * ~components.is_held
+@dataclass(frozen=True)
+class CentrePrior:
+    """Two Dirichlet priors: on the known types among themselves, and on the open components against all of those."""
+
+    concentration: Floats  # components. One with 0 is held at nothing.
+    of_all_known: float
+    is_open: Bools
+
+    @classmethod
+    def even(cls, components: Components, n_pooled: int) -> "CentrePrior":
+        """Expect as much of each component as of any other."""
+        concentration = priors.CONCENTRATION * np.sqrt(n_pooled) * ~components.is_held
+        return cls(concentration, float(concentration @ ~components.is_open), components.is_open)
+
+    def with_plentiful_open(self) -> "CentrePrior":
+        """Expect as much open content as known."""
+        of_each = priors.OPEN_CONCENTRATION_RATIO * self.concentration.max()
+        return CentrePrior(
+            np.where(self.is_open, of_each / self.is_open.sum(), self.concentration), of_each, self.is_open
+        )
+
+    def without_open(self) -> "CentrePrior":
+        """Hold the open components at nothing."""
+        return replace(self, concentration=self.concentration * ~self.is_open)
+
+    def derivatives(self, shares: Floats) -> tuple[Floats, Floats]:
+        """Return the gradient and the curvature in the log amounts."""
+        within = shares * ~self.is_open / (shares @ ~self.is_open)
+        between = np.where(self.is_open, self.concentration, within * self.of_all_known)
+        gradient, curvature = np.zeros(len(shares)), np.diag(_HELD * (self.concentration == 0))
+        for part, alpha in ((within, self.concentration * ~self.is_open), (shares, between)):
+            gradient += alpha - alpha.sum() * part
+            curvature += alpha.sum() * (np.diag(part) - np.outer(part, part))
+        return gradient, curvature
 
 
-def centre_derivatives(
-    fit: PooledFit, weights: Floats, centre: Centre, concentration: Floats, is_open: Bools
-) -> tuple[Floats, Floats]:
+def centre_derivatives(fit: PooledFit, weights: Floats, centre: Centre, prior: CentrePrior) -> tuple[Floats, Floats]:
     """Return the gradient and the curvature of the centre's log posterior, given the mean sample alone."""
     gradient = (fit.score @ weights).astype(float)
     curvature = ((fit.slopes * (fit.precision * weights)) @ fit.slopes.T).astype(float)
-
+    prior_gradient, prior_curvature = prior.derivatives(centre.shares)
     # An amount that is pushed towards zero has this further curvature on the log scale.
-    curvature[:-1, :-1] += np.diag(np.maximum(-gradient[:-1], 0))
-    # One Dirichlet prior is on the known types among themselves, so that their number does not count against the open
-    # components. Another is on the open components and the known types as a whole.
-    within = centre.shares * ~is_open / (centre.shares @ ~is_open)
-    of_known, of_open = concentration * ~is_open, priors.OPEN_CONCENTRATION_RATIO * concentration * is_open
-    for shares, alpha in ((within, of_known), (centre.shares, of_open + within * of_open.sum())):
-        gradient[:-1] += alpha - alpha.sum() * shares
-        curvature[:-1, :-1] += alpha.sum() * (np.diag(shares) - np.outer(shares, shares))
+    curvature[:-1, :-1] += np.diag(np.maximum(-gradient[:-1], 0)) + prior_curvature
+    gradient[:-1] += prior_gradient
     gradient[-1] -= centre.trend / priors.TREND_SD**2
     curvature[-1, -1] += 1 / priors.TREND_SD**2
-    return gradient, curvature + np.diag(_HELD * np.append(concentration == 0, False) + 1e-9)
+    return gradient, curvature + 1e-9 * np.eye(len(curvature))
 
 
 def next_mismatch(fit: PooledFit, weights: Floats, mismatch: float) -> float:
@@ -151,18 +174,16 @@ def next_mismatch(fit: PooledFit, weights: Floats, mismatch: float) -> float:
     return max(mismatch + step, mismatch / 5, 1e-9)
 
 
-def starting_centre(model: Model, pooled: Samples, n_pooled: int, merits: Floats) -> Centre:
+def starting_centre(model: Model, pooled: Samples, n_pooled: int, merits: Floats, open_share: float = 0.3) -> Centre:
     """Fit the mean sample alone. It says little of the open components, so their share is held."""
     genes = gene_choice.heaviest(merits)
     model, pooled, is_open = model.of_genes(genes), pooled.of_genes(genes), model.components.is_open
-    shares = np.where(is_open, _FIRST_OPEN_SHARE / is_open.sum(), (1 - _FIRST_OPEN_SHARE) / (~is_open).sum())
+    shares = np.where(is_open, open_share / is_open.sum(), (1 - open_share) / (~is_open).sum())
     centre = Centre(np.log(shares), 0.0, _FIRST_MISMATCH).without(model.components.is_held)
     for _ in range(_ROUNDS_TO_START):
         fit = fit_pooled(model, pooled, n_pooled, centre)
         weights = gene_choice.weights_of(merits[genes], centre.mismatch)
-        gradient, curvature = centre_derivatives(
-            fit, weights, centre, even_concentration(model.components, n_pooled), is_open
-        )
+        gradient, curvature = centre_derivatives(fit, weights, centre, CentrePrior.even(model.components, n_pooled))
         held = np.append(open_log_odds_slope(centre.shares, is_open), 0)
         step = limited(np.linalg.solve(curvature + _HELD * np.outer(held, held), gradient))
         centre = replace(centre.moved(step), mismatch=next_mismatch(fit, weights, centre.mismatch))

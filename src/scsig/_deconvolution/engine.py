@@ -63,14 +63,15 @@ def learn(problem: Problem, known_open: Floats) -> Lesson:
         raise ValueError(f"Only {len(usable)} usable genes are expressed: too few for so many cell types.")
     model, samples = model.of_genes(usable), samples.of_genes(usable)
     is_open, known = components.is_open, np.flatnonzero(np.isfinite(known_open))
+    is_added = is_open | ~components.is_type
     fit = fit_cohort(model, samples, merits[usable], has_open=components.is_named or len(known) > 0)
     columns, open_rna = columns[usable[fit.genes]], np.ones(1)
     if len(known):
         free = fit_amounts(cohort.take(columns, known), fit.learnt, np.full(len(known), np.nan)).values
         open_rna = _odds(known_open[known].mean()) / _odds(np.mean(free @ is_open / free.sum(axis=1)))
-    elif fit.centre.shares @ is_open > _NEGLIGIBLE_SHARE:
-        open_rna *= _open_rna_per_unit(fit.amounts, is_open, cohort.totals(teachers))
-    return Lesson(fit.learnt, columns, fit.centre, np.where(is_open, open_rna, 1), teachers, odd, fit.converged)
+    elif fit.centre.shares @ is_added > _NEGLIGIBLE_SHARE:
+        open_rna *= _open_rna_per_unit(fit.amounts, is_added, cohort.totals(teachers))
+    return Lesson(fit.learnt, columns, fit.centre, np.where(is_added, open_rna, 1), teachers, odd, fit.converged)
 
 
 def fit_samples(problem: Problem, lesson: Lesson, known_open: Floats) -> tuple[Amounts, Floats]:
@@ -128,7 +129,7 @@ def _is_usable(samples: Samples) -> Bools:
 
 
 def _open_rna_per_unit(amounts: Floats, is_open: Bools, totals: Floats) -> float:
-    """Return the RNA in a unit of the open components, over that in a unit of the others.
+    """Return the RNA in a unit of the open and borrowed components, over that in a unit of the others.
 
     The reference cannot sum their profile. But the samples' ``totals`` over all genes lie on a line, from the others'
     RNA at an open share of 0 to theirs at 1. The more the samples scatter around that line, the flatter it is taken.

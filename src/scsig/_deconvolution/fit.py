@@ -17,7 +17,7 @@ from scipy.special import softmax
 
 from .._arrays import Floats, Ints
 from . import gene_choice, presence, priors
-from .centre import Centre, centre_derivatives, even_concentration, fit_pooled, limited, next_mismatch, starting_centre
+from .centre import Centre, CentrePrior, centre_derivatives, fit_pooled, limited, next_mismatch, starting_centre
 from .inputs import Samples
 from .likelihood import Mixture, OpenEvidence, amount_derivatives, open_evidence, refit_genes, residuals
 from .model import Model, agreement
@@ -50,7 +50,7 @@ class _Problem:
     pooled: Samples
     centre_merits: Floats
     open_merits: Floats  # These genes were chosen by the mean sample, so they have no say in its likelihood.
-    concentration: Floats  # components: of the centre's prior
+    prior: CentrePrior
     learns_all_of_open: bool = False  # Otherwise the open components' profile is learnt in their own markers alone.
 
     def sample_weights(self, mismatch: float) -> Floats:
@@ -60,7 +60,7 @@ class _Problem:
         genes = gene_choice.heaviest(self.sample_weights(mismatch))
         parts = self.model.of_genes(genes), self.samples.of_genes(genes), self.pooled.of_genes(genes)
         merits = self.centre_merits[genes], self.open_merits[genes]
-        return _Problem(genes, *parts, *merits, self.concentration)
+        return _Problem(genes, *parts, *merits, self.prior)
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,9 @@ def fit_cohort(model: Model, samples: Samples, marker_merits: Floats, *, has_ope
     """Maximise the objective. With ``has_open``, the open components are known to be there."""
     pooled, merits = samples.pooled(), marker_merits + gene_choice.background_merits(model.abundance)
     centre, genes = starting_centre(model, pooled, len(samples), merits), np.arange(len(merits))
-    concentration = even_concentration(model.components, len(samples))
-    whole = _Problem(genes, model, samples, pooled, merits, 0 * merits, concentration)
+    whole = _Problem(
+        genes, model, samples, pooled, merits, 0 * merits, CentrePrior.even(model.components, len(samples))
+    )
     problem = replace(whole, open_merits=_open_merits(whole, centre)).heaviest(centre.mismatch)
     relative, no_step = np.ones((len(samples), len(model.components))), np.zeros(len(model.components) + 1)
     state = _State(centre, relative, plain_mixture(problem.model), no_step, np.diag(no_step))
@@ -131,7 +132,7 @@ def _round(problem: _Problem, state: _State, done: int) -> _State:
     centre_weights = gene_choice.weights_of(problem.centre_merits, centre.mismatch)
     weights = problem.sample_weights(centre.mismatch)
     kappa = len(relative) ** ((agreement(centre.mismatch) - 1) / 2)
-    gradient, curvature = centre_derivatives(pooled_fit, centre_weights, centre, problem.concentration, is_open)
+    gradient, curvature = centre_derivatives(pooled_fit, centre_weights, centre, problem.prior)
     of_samples, of_centre = amount_derivatives(fit, mixture, relative, weights), (gradient / kappa, curvature / kappa)
     step = joint_step(fit, mixture, weights, relative, of_samples, of_centre)
 
@@ -148,7 +149,7 @@ def _round(problem: _Problem, state: _State, done: int) -> _State:
     move, information = damping * centre_step + np.append(np.log(mean), 0), kappa * step.information
     mixture = replace(mixture, offset=mixture.offset + np.log(mean.astype(np.float32) @ pooled_fit.shares))
     evidence = None
-    if problem.concentration[is_open].any():
+    if problem.prior.concentration[is_open].any():
         is_learnt = problem.learns_all_of_open | (problem.open_merits > 0)
         # A gene's slope against the amounts is only as good as the amounts, which need a reference that fits.
         trust = np.float32(priors.SLOPE_WEIGHT * agreement(centre.mismatch))
@@ -174,13 +175,14 @@ def _after_trial(whole: _Problem, problem: _Problem, state: _State, *, has_open:
     """
     components, is_open = problem.model.components, problem.model.components.is_open
     shares = softmax(state.log_amounts, axis=1) @ is_open
-    signs = presence.signs_of(whole.model, whole.samples, whole.pooled, state.centre, shares)
+    without = starting_centre(problem.model, problem.pooled, len(shares), problem.centre_merits, open_share=1e-6)
+    signs = presence.signs_of(whole.model, whole.samples, whole.pooled, state.centre, shares, without.mismatch)
     if signs.is_plentiful:
-        return replace(problem, learns_all_of_open=True), state
+        return replace(problem, prior=problem.prior.with_plentiful_open(), learns_all_of_open=True), state
     if has_open or signs.is_there(is_tumour=components.is_tumour):
         return problem, state
     state = replace(state, centre=state.centre.without(is_open), relative=np.where(is_open, 1, state.relative))
-    return replace(problem, concentration=problem.concentration * ~is_open), replace(state, evidence=None)
+    return replace(problem, prior=problem.prior.without_open()), replace(state, evidence=None)
 
 
 def _learnt(problem: _Problem, state: _State) -> Learnt:

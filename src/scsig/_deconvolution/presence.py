@@ -22,10 +22,10 @@ _LEAST_SAMPLES_TO_CORRELATE = 4
 class Signs:
     """What speaks for open content in a cohort."""
 
+    n_samples: int
     deficit: float  # The known types' markers are lower than the other genes would have them.
     displacement: float  # They rise and fall together, as they do when something else takes their place.
     own_markers: float  # The genes that no known type makes rise and fall together.
-    n_samples: int
 
     @property
     def is_plentiful(self) -> bool:
@@ -39,25 +39,29 @@ class Signs:
         return self.deficit**2 + self.displacement**2 + self.own_markers**2 > needed
 
 
-def signs_of(model: Model, samples: Samples, pooled: Samples, centre: Centre, open_shares: Floats) -> Signs:
-    """Measure the signs, given each sample's share of open content in a trial fit."""
+def signs_of(
+    model: Model, samples: Samples, pooled: Samples, centre: Centre, open_shares: Floats, mismatch_without: float
+) -> Signs:
+    """Measure the signs, given each sample's share of open content in a trial fit, and the mismatch without any."""
     open_shares, n_samples = np.minimum(open_shares, 0.99), len(samples)
     # One or two samples have no other sign, so they get the benefit of the doubt.
-    faked_variance = (centre.mismatch + priors.LEAST_MISMATCH) / (1 + 15 / n_samples**2)
+    faked_variance = (centre.mismatch + priors.LEAST_MISMATCH) / (1 + 15 / n_samples**3)
+    deficit = -np.log1p(-open_shares.mean()) / np.sqrt(faked_variance)
+    # If the known types alone fit the mean sample closely, the deficit is the trial's own doing.
+    deficit *= mismatch_without / (mismatch_without + priors.LEAST_MISMATCH / 3)
+
+    # Among very few samples, a free profile can follow the noise of one.
     log_known = np.log1p(-open_shares)
-    spread = np.abs(log_known - np.median(log_known)).mean()
+    displacement = np.median(np.abs(log_known - np.median(log_known))) * max(1 - 4 / n_samples**2, 0)
 
     # Its own markers are the genes that lie furthest above every known type, in counts per million.
     mean = pooled.expression[0] / np.exp(centre.trend * model.abundance) / np.exp(centre.log_amounts).sum()
     excess = (mean + 1) / (model.profiles[~model.components.is_open].max(axis=0) + 1) * (mean > np.median(mean))
     genes = np.argsort(-excess, kind="stable")[:_OWN_MARKERS]
     own = np.log(samples.expression[:, genes] + samples.one_read + 0.02 * pooled.expression[:, genes])
-    pattern = np.median(_centred(own), axis=1)
+    variation = np.median(_centred(own), axis=1).std() * coherence(own)
     return Signs(
-        -np.log1p(-open_shares.mean()) / np.sqrt(faked_variance),
-        spread / priors.CLEAR_DISPLACEMENT,
-        pattern.std() * coherence(own) / priors.CLEAR_MARKER_VARIATION,
-        n_samples,
+        n_samples, deficit, displacement / priors.CLEAR_DISPLACEMENT, variation / priors.CLEAR_MARKER_VARIATION
     )
 
 

@@ -37,7 +37,7 @@ SHARED_VARIANCE = 0.04
 OWN_SHARE_OF_VARIANCE = 0.5
 # The Dirichlet concentration of the prior on one sample's composition. The mean of several is less often extreme.
 CONCENTRATION = 0.08
-# That of the prior on open against known content, as a multiple of it.
+# That of the prior on plentiful open content against the rest, as a multiple of it.
 OPEN_CONCENTRATION_RATIO = 3.0
 
 # The objective: the open component, which is the tumour or whatever else the reference lacks
@@ -54,8 +54,8 @@ SLOPE_WEIGHT = 2.0
 # Whether the open component is there
 # A mismatch that is added when asking what a change of platform could fake, so that no reference counts as exact.
 LEAST_MISMATCH = 0.15
-# The spread between samples, on the log scale, that is convincing by itself: in the known types' share...
-CLEAR_DISPLACEMENT = 0.26
+# The typical spread between samples, on the log scale, that is convincing by itself: in the known types' share...
+CLEAR_DISPLACEMENT = 0.2
 # ...and in the pattern that its own markers share, times their correlation.
 CLEAR_MARKER_VARIATION = 0.17
 # The sum of the squared signs from which its whole profile is learnt. From 1 upwards, it is there.
@@ -68,7 +68,7 @@ RELATED, RECOGNISABLE = 0.5, 0.3
 # How many times the reference's own cells a gene must exceed to be a marker of the missing type.
 MISSING_MARKER_CONTRAST = 6.0
 # The share of RNA from which the type is believed: if its markers also vary together this much, and if they need not.
-MISSING_SMALL_SHARE, MISSING_COHERENCE, MISSING_LARGE_SHARE = 0.035, 0.3, 0.1
+MISSING_SMALL_SHARE, MISSING_COHERENCE, MISSING_LARGE_SHARE = 0.025, 0.3, 0.1
 # The variance that a borrowed profile gains for coming from other studies.
 BORROWED_VARIANCE = 0.2
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._arrays import Bools, Floats, Ints
-from . import priors
+from .._arrays import Floats, Ints
 from .inputs import Prior
 from .model import median_of_measured
 
 FAINT = 10.0  # Counts per million. References do not resolve differences below this.
-_MARKERS, _TELLING_MARKERS, _FILLED_MARKERS = 150, 40, 100  # For each type.
+_MARKERS, _TELLING_MARKERS = 150, 40  # For each type.
 _LEAST_RESEMBLANCE = 0.45  # For a type to be taken for a standard.
 _GENES_FOR_SCALE = 500
 
@@ -92,29 +91,3 @@ def nearest_standards(standards: Iterable[Standards], log_mean: Floats) -> dict[
         for index in np.flatnonzero(resemblance.max(axis=1) > best).tolist():
             nearest[index], best[index] = (each, int(resemblance[index].argmax())), resemblance[index].max()
     return nearest
-
-
-def with_markers_of_apart(prior: Prior, standards: Iterable[Standards], is_apart: Bools) -> tuple[Prior, Ints]:
-    """Fill the gaps at the markers of types from another study, and return the genes that were filled.
-
-    A study leaves out the genes that none of its cells express, which are the best markers of any other type. The
-    standards that its types resemble say how little those make of them.
-    """
-    gaps = np.isnan(prior.log_mean) & ~is_apart
-    if not is_apart.any() or not gaps.any():
-        return prior, np.array([], dtype=int)
-    filled = Prior(*(part.copy() for part in vars(prior).values()))
-    for index, (each, standard) in nearest_standards(standards, prior.log_mean).items():
-        genes = np.flatnonzero((each.rows >= 0) & gaps[each.rows, index])
-        for part, source in zip(vars(filled).values(), vars(each.prior).values(), strict=True):
-            part[each.rows[genes], index] = source[genes, standard]
-        filled.log_mean[each.rows[genes], index] += each.log_scale(prior.log_mean)
-    main = np.fmax.reduce(filled.log_mean[:, ~is_apart], axis=1, initial=np.log(FAINT))
-    is_usable = gaps.any(axis=1) & (np.isfinite(filled.log_mean).mean(axis=1) > 0.5)
-    contrasts = np.nan_to_num(is_usable * (filled.log_mean[:, is_apart].T - main))
-    least = np.sort(contrasts, axis=1)[:, -_FILLED_MARKERS:][:, :1].clip(np.log(priors.MISSING_MARKER_CONTRAST))
-    is_marker = (contrasts >= least).any(axis=0)
-    parts = (
-        np.where(is_marker[:, None], *pair) for pair in zip(vars(filled).values(), vars(prior).values(), strict=True)
-    )
-    return Prior(*parts), np.flatnonzero(is_marker)

@@ -14,6 +14,7 @@ from .._data.genes import GeneIndex, match_genes
 from .._data.messages import listing, unknown_name, warn
 from .._data.scale import require_linear
 from .._data.source import Source
+from .._deconvolution.apart_types import with_markers_of_apart
 from .._deconvolution.detection import Detector
 from .._deconvolution.engine import Problem
 from .._deconvolution.inputs import Cohort, Prior, measure_cohort
@@ -22,7 +23,7 @@ from .._deconvolution.missing_types import borrow_missing, with_standard
 from .._deconvolution.model import Components, completed
 from .._deconvolution.pseudo_count import has_pseudo_count, without_pseudo_count
 from .._deconvolution.rna_content import per_unit_of_rna
-from .._deconvolution.standards import Standards, with_markers_of_apart
+from .._deconvolution.standards import Standards
 from .._reference.prior import is_apart, prior_of
 from .._reference.reference import Reference
 from ._blade_standards import standards_for
