@@ -1,8 +1,8 @@
-"""Give a type from a study of its own its best markers back.
+"""Find the true markers of a type that comes from a study of its own.
 
-A study leaves out the genes that none of its cells express, and those are the best markers of any other type. Without
-them, that type is judged by genes that mostly show the difference between the platforms. The standards that the study's
-types resemble say how little they make of such a gene.
+The other types' study left out the genes that none of its cells express, and those are this type's best markers. And
+where that study's platform missed a gene that its cells do make, the gene passes for a marker. Either way the type
+would be judged by the difference between platforms. The standards that the other types resemble mend both.
 """
 
 from collections.abc import Iterable
@@ -18,22 +18,23 @@ _FILLED_MARKERS = 100  # For each type.
 
 
 def with_markers_of_apart(prior: Prior, standards: Iterable[Standards], is_apart: Bools) -> tuple[Prior, Ints]:
-    """Fill the other types' gaps in the best markers of each type that ``is_apart``, and return those genes."""
-    gaps = np.isnan(prior.log_mean) & ~is_apart
-    if not is_apart.any() or not gaps.any():
+    """Mend the other types' values in the markers of each type that ``is_apart``, and return the genes with gaps."""
+    if not is_apart.any():
         return prior, np.array([], dtype=int)
-    filled = Prior(*(part.copy() for part in vars(prior).values()))
-    for index, (each, standard) in nearest_standards(standards, prior.log_mean).items():
-        genes = np.flatnonzero((each.rows >= 0) & gaps[each.rows, index])
-        for part, source in zip(vars(filled).values(), vars(each.prior).values(), strict=True):
-            part[each.rows[genes], index] = source[genes, standard]
-        filled.log_mean[each.rows[genes], index] += each.log_scale(prior.log_mean)
-    main = np.fmax.reduce(filled.log_mean[:, ~is_apart], axis=1, initial=np.log(FAINT))
-    is_usable = gaps.any(axis=1) & (np.isfinite(filled.log_mean).mean(axis=1) > 0.5)
-    contrasts = np.nan_to_num(is_usable * (filled.log_mean[:, is_apart].T - main))
-    least = np.sort(contrasts, axis=1)[:, -_FILLED_MARKERS:][:, :1].clip(np.log(priors.MISSING_MARKER_CONTRAST))
-    is_marker = (contrasts >= least).any(axis=0)
-    parts = (
-        np.where(is_marker[:, None], *pair) for pair in zip(vars(filled).values(), vars(prior).values(), strict=True)
-    )
-    return Prior(*parts), np.flatnonzero(is_marker)
+    standard = np.full_like(prior.log_mean, np.nan)
+    for index, (each, column) in nearest_standards(standards, prior.log_mean).items():
+        genes = np.flatnonzero((each.rows >= 0) & ~is_apart[index])
+        standard[each.rows[genes], index] = each.prior.log_mean[genes, column] + each.log_scale(prior.log_mean)
+    either, least = np.fmax(prior.log_mean, standard), np.log(priors.MISSING_MARKER_CONTRAST)
+    apart, gaps = prior.log_mean[:, is_apart], np.isnan(prior.log_mean) & ~is_apart
+    seems_marker = np.fmax.reduce(apart, axis=1) > np.fmax.reduce(prior.log_mean[:, ~is_apart], axis=1) + least
+    log_mean = np.where(seems_marker[:, None] & ~gaps, either, prior.log_mean)
+
+    highest = np.fmax.reduce(either[:, ~is_apart], axis=1)
+    can_be_filled = gaps.any(axis=1) & (np.isfinite(either[:, ~is_apart]).mean(axis=1) > 0.5)
+    contrasts = np.nan_to_num(can_be_filled * (apart.T - np.fmax(highest, np.log(FAINT))))
+    is_best = (contrasts >= np.sort(contrasts, axis=1)[:, -_FILLED_MARKERS:][:, :1].clip(least)).any(axis=0)
+    # All gaps of a gene get one value, so that it says nothing of those types among themselves.
+    fills = highest[:, None], priors.BORROWED_VARIANCE, priors.SHARED_VARIANCE
+    parts = zip(fills, (log_mean, prior.cohort_variance, prior.sample_variance), strict=True)
+    return Prior(*(np.where(gaps & is_best[:, None], *pair) for pair in parts)), np.flatnonzero(is_best)

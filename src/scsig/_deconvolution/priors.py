@@ -26,7 +26,7 @@ HALF_WEIGHT_RANK = 18.0
 # The log contrast between two types below which a gene counts less, in proportion.
 FULL_WEIGHT_CONTRAST = 1.5
 # All expressed genes together count as much as the markers of this many types. They give each sample's total.
-BACKGROUND_WEIGHT = 4.0
+BACKGROUND_WEIGHT = 3.5
 
 # The objective: how samples differ within a cohort
 # Degrees of freedom of the Student-t distribution of a sample's residuals.
@@ -44,7 +44,7 @@ OPEN_CONCENTRATION_RATIO = 3.0
 # Its variance around the reference's median type, for a gene in which the types do not differ.
 OPEN_LEAST_VARIANCE = 0.3
 # How many SDs it lies below that median: a new type lacks most of the genes that set the known ones apart.
-OPEN_SHIFT = 0.6
+OPEN_SHIFT = 0.8
 # The share of its variance that lies between patients, and the weight of the reference's own tumour in its mean.
 OPEN_PATIENT_SHARE = 0.5
 TUMOUR_RESEMBLANCE = 0.5
