@@ -128,7 +128,8 @@ class CentrePrior:
     @classmethod
     def even(cls, components: Components, n_pooled: int) -> "CentrePrior":
         """Expect as much of each component as of any other."""
-        concentration = priors.CONCENTRATION * np.sqrt(n_pooled) * ~components.is_held
+        # A few samples may well be pure. The mean of many rarely is.
+        concentration = priors.CONCENTRATION * min(0.4 * n_pooled, np.sqrt(n_pooled)) * ~components.is_held
         return cls(concentration, float(concentration @ ~components.is_open), components.is_open)
 
     def with_plentiful_open(self) -> "CentrePrior":

@@ -37,7 +37,8 @@ def compose(
     whole = amounts.values * lesson.rna_per_unit
     unexplained = np.where(np.isnan(known_open), whole @ ~is_type / whole.sum(axis=1), known_open)
     rna, own = whole[:, is_type], amounts.covariance[:, is_type][:, :, is_type]
-    rna_covariance = own + lesson.learnt.centre_covariance[np.ix_(is_type, is_type)]
+    widening = 1 + priors.OVERCONFIDENCE * float(lesson.learnt.weights.mean())
+    rna_covariance = widening * own + lesson.learnt.centre_covariance[np.ix_(is_type, is_type)]
     per_cell = np.exp(content.log_per_cell)
     covariance: Floats = rna_covariance + content.log_covariance
     if np.isfinite(known.values).any():

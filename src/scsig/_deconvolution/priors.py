@@ -35,7 +35,7 @@ SAMPLE_TAIL_FREEDOM = 7.0
 SHARED_VARIANCE = 0.04
 # The share of the reference's variance between samples that is a type's own. The rest is common to a donor's types.
 OWN_SHARE_OF_VARIANCE = 0.5
-# The Dirichlet concentration of the prior on one sample's composition. The mean of several is less often extreme.
+# The Dirichlet concentration of the prior on a cohort's mean composition, over the square root of its size.
 CONCENTRATION = 0.08
 # That of the prior on plentiful open content against the rest, as a multiple of it.
 OPEN_CONCENTRATION_RATIO = 3.0
@@ -73,6 +73,8 @@ MISSING_SMALL_SHARE, MISSING_COHERENCE, MISSING_LARGE_SHARE = 0.025, 0.3, 0.1
 BORROWED_VARIANCE = 0.2
 
 # Intervals. These constants do not move the fractions.
+# Genes' variances are learnt from the same samples, which overstates what a gene of full weight tells by this share.
+OVERCONFIDENCE = 0.5
 # The genes' weights allow for errors that are shared. This much of the centre's variance is independent scatter.
 CENTRE_SCATTER_SHARE = 0.15
 # The share of the mismatch by which all markers of a type are off together, and the same variance for the open group.
