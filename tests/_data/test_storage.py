@@ -9,7 +9,7 @@ import pytest
 
 import scsig
 from scsig._data import storage
-from scsig.tl import _adjust
+from scsig._reference import adjustment
 
 CALLS = {
     "size_factors": lambda data, _: scsig.pp.size_factors(data),
@@ -67,8 +67,8 @@ def test_an_interrupt_while_storing_leaves_the_object_as_it_was(reference, call,
 
 def test_an_interrupt_in_a_worker_thread_leaves_the_object_as_it_was(reference, monkeypatch):
     data = reference.copy()
-    monkeypatch.setattr(_adjust, "_GENES_PER_BLOCK", 20)
-    monkeypatch.setattr(_adjust, "draw_central", interrupt)
+    monkeypatch.setattr(adjustment, "_GENES_PER_BLOCK", 20)
+    monkeypatch.setattr(adjustment, "draw_central", interrupt)
     with pytest.raises(KeyboardInterrupt):
         CALLS["adjust"](data, reference)
     assert_equal(data, reference)
