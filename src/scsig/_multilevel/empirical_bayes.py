@@ -25,6 +25,9 @@ _MOST_STEPS = 25
 _MEMORY = 5
 _TOLERANCE = 0.5  # The squared length of the last step, in standard errors.
 _DECIMALS = 2  # Further ones are noise, which the order of samples and labels would change.
+# Below this skewness, a line replaces the cube root in `_from_free`. The root's slope is infinite at zero, and a prior
+# that bursts have widened follows it, which would throw the search about.
+_SMALL_SKEWNESS = 0.1
 _TYPE_DISPERSION_SD = 0.7  # of the prior of κ
 # The search runs over λ0, λ1, log δ; the mean, log SD and skewness of α; log ω, log E[ρ]; and -log(1 - r).
 _HYPERPRIOR_SD = np.array([2.0, 0.4, 0.7, 10.0, 1.0, 0.7, 1.0, 1.0, 1.0])
@@ -117,16 +120,19 @@ def estimate(
         return _from_free(point, held)
 
     history: list[tuple[Floats, Floats]] = []
+    reach, step, gain = _LONGEST_STEP, np.zeros_like(point), 0.0
     for _ in range(_MOST_STEPS):
         terms = gradient(_from_free(point, held)).reshape(-1, len(_NAMES)) @ _jacobian(point, held)
         slope = terms.sum(axis=0) - hyperprior_precision * (point - centre)
+        if step @ slope < -gain:  # The last step overshot so far that it lost ground.
+            reach = np.minimum(reach, np.abs(step / _LONGEST_STEP).max() * _LONGEST_STEP) / 2
         history.append((point, slope))
         curvature = terms.T @ terms + np.diag(hyperprior_precision)
         for (start, start_slope), (end, end_slope) in pairwise(history[-_MEMORY:]):
             curvature = _secant_update(curvature, end - start, start_slope - end_slope)
-        step = _bounded_step(curvature, slope, point)
+        step = _bounded_step(curvature, slope, point, reach)
         point = point + step
-        if step @ slope < _TOLERANCE:
+        if (gain := float(step @ slope)) < _TOLERANCE:
             break
     return _from_free(np.clip(point.round(_DECIMALS), _LOWEST, _HIGHEST), held)
 
@@ -152,10 +158,10 @@ def estimate_type_dispersion(counts: Floats, design: Design, prior: Hyperparamet
     return design._replace(type_dispersion=design.type_dispersion.round(_DECIMALS))
 
 
-def _bounded_step(curvature: Floats, slope: Floats, point: Floats) -> Floats:
+def _bounded_step(curvature: Floats, slope: Floats, point: Floats, reach: Floats) -> Floats:
     """Return the step that maximises the quadratic model within the bounds."""
     root = np.linalg.cholesky(curvature)
-    bounds = np.maximum(_LOWEST - point, -_LONGEST_STEP), np.minimum(_HIGHEST - point, _LONGEST_STEP)
+    bounds = np.maximum(_LOWEST - point, -reach), np.minimum(_HIGHEST - point, reach)
     return lsq_linear(root.T, np.linalg.solve(root, slope), bounds, method="bvls").x
 
 
@@ -189,10 +195,11 @@ def _first_guess(counts: Floats, design: Design) -> Floats:
 
 
 def _from_free(point: Floats, held: Mapping[str, float]) -> Hyperparameters:
-    """Map a point of the search to hyperparameters. The skew-normal goes by its moments, which are regular at ν = 0."""
+    """Map a point of the search to hyperparameters. The skew-normal goes by its moments."""
     intercept, slope, log_sd, mean, log_spread, skew, log_shape, log_study_sd, log_inverse_independence = point
     # How far the mean of a skew-normal lies from its location, in SDs.
-    lean = np.cbrt(2 * skew / (4 - math.pi))
+    away_from_zero = max(abs(skew), _SMALL_SKEWNESS)
+    lean = np.cbrt(2 * away_from_zero / (4 - math.pi)) * skew / away_from_zero
     shape = held.get("study_sd_shape", math.exp(log_shape))
     values = Hyperparameters(
         overdispersion_intercept=intercept,
