@@ -7,6 +7,7 @@ import pytest
 import scsig
 
 N_GENES = 600
+LENGTHS = np.random.default_rng(1).lognormal(0, 0.5, N_GENES)
 
 
 def counts_at(depth):
@@ -27,14 +28,18 @@ def shares(counts):
 OTHER_UNITS = {
     "CPM": lambda: 1e6 * shares(counts_at(1000)),
     "CPM, rounded": lambda: (1e6 * shares(counts_at(10))).round(),
+    "CPM of deep samples, rounded": lambda: (1e6 * shares(counts_at(100_000))).round(),
     "CPM of some genes": lambda: 1e6 * shares(counts_at(10))[:, ::2],
-    "FPKM": lambda: 1e6 * shares(counts_at(10)) / np.random.default_rng(1).lognormal(0, 0.5, N_GENES),
+    "FPKM": lambda: 1e6 * shares(counts_at(10)) / LENGTHS,
+    "FPKM of deep samples": lambda: 3e5 * shares(counts_at(100_000)) / LENGTHS,
+    "FPKM of shallow samples, rounded": lambda: (8 * counts_at(10) / LENGTHS).round(),
     "shares": lambda: shares(counts_at(1000)),
     "means per cell": lambda: counts_at(1000) / np.array([[50], [80], [300], [120], [60], [200]]),
 }
 ESTIMATES = {
     "a little off": lambda counts, random: counts * random.uniform(0.9, 1.1, counts.shape),
     "with shared reads": lambda counts, random: counts + random.random(counts.shape) * (random.random(N_GENES) < 0.05),
+    "summed over rounded transcripts": lambda counts, random: counts + random.uniform(0, 0.003, counts.shape),
     "less ambient RNA": lambda counts, random: np.fmax(counts - 0.3 * random.random(counts.shape), 0),
     "thinned to one total": lambda counts, random: random.multinomial(3000, shares(counts)).astype(float),
 }
@@ -56,6 +61,22 @@ def test_estimated_counts_are_fitted(estimate, depth):
     samples = as_samples(ESTIMATES[estimate](counts, np.random.default_rng(0)))
     scsig.tl.fit_multilevel(samples)
     assert np.corrcoef(np.exp(samples.varm["multilevel_mean"]["a"]), counts[:2].sum(axis=0))[0, 1] > 0.95
+
+
+def test_high_values_without_a_floor_are_fitted_only_with_replicates():
+    counts = counts_at(100_000)
+    samples = as_samples(0.97 * counts[:, counts.min(axis=0) > 100])
+    with pytest.raises(ValueError, match=r"do not gather near 1.*reference_from_profiles.*assume_counts"):
+        scsig.tl.fit_multilevel(samples[::2].copy())
+    scsig.tl.fit_multilevel(samples)
+    assert np.corrcoef(samples.varm["multilevel_mean"]["a"], np.log(samples.X[0]))[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("name", ["colon_atlas_markers_ref", "retina_guo_ref1", "brain_allen_ref"])
+@pytest.mark.parametrize("every", [1, 7])
+def test_published_mean_profiles_are_refused_whole_and_in_part(real, name, every):
+    with pytest.raises(ValueError, match="reference_from_profiles"):
+        scsig.tl.fit_multilevel(real(f"bed/references/{name}")[:, ::every].copy())
 
 
 def test_one_study_in_cpm_is_named_among_counts():

@@ -70,6 +70,7 @@ def require_counts_in_each_study(counts: Floats, source: Source, layer: str | No
     per_cell, from_cells = pd.Series(counts_per_cell(source, counts)), np.zeros(len(counts), dtype=bool)
     if keys.EFFECTIVE_CELLS in source.adata.layers:
         from_cells |= (to_dense(source.matrix(keys.EFFECTIVE_CELLS)) > 0).any(axis=1)
+    has_replicates = bool(labels.node.dropna().duplicated().any())
     studies = labels.study.groupby(labels.study.fillna("").to_numpy()).indices
     for name, rows in studies.items():
         own, has_bursts = counts[rows] if len(studies) > 1 else counts, bool(from_cells[rows].any())
@@ -77,8 +78,9 @@ def require_counts_in_each_study(counts: Floats, source: Source, layer: str | No
         any_unit = vouched_for or (has_bursts and scaled_to_one_total(per_cell[rows]))
         seen = ValueRange.of(own)
         with about_study(name) if len(studies) > 1 else nullcontext():
-            # Means per cell can be as small as logarithms, so their sign is looked for first.
-            if not any_unit and seen.minimum >= 0 and (sign := why_rescaled(own, has_bursts=has_bursts)):
+            # Means per cell can be as small as logarithms, so the unit is judged first.
+            is_judged = not any_unit and seen.minimum >= 0 and seen.maximum < np.inf
+            if is_judged and (sign := why_rescaled(own, has_bursts=has_bursts, has_replicates=has_replicates)):
                 raise ValueError(
                     f"Counts are needed, but {sign}, as in CPM, TPM, means per cell or their logarithms. "
                     f"{way_out_of(source, layer, 'raw counts')} For linear mean profiles, use "
