@@ -318,3 +318,15 @@ def test_a_type_of_three_cells_gets_an_interval_that_covers(cells, deconvolve, d
     lower, upper = scsig.get.fraction_intervals(deconvolve(fitted(summed(cells[~is_b | (is_b.cumsum() <= 3)]))))
     truth = pd.read_csv(data_dir / "bulk" / "finotello_truth.csv", index_col=0)["B"]
     assert truth.between(lower["B"], upper["B"]).mean() > 0.75
+
+
+def test_the_study_effects_of_a_join_give_back_its_counts(real):
+    """These genes do not settle, with next to no counts in one of the studies."""
+    samples = real("bed/references/pbmc3k+hao+kang")
+    genes = ["TMPO", "MRPS35", "APEX1", "ZSWIM7", *samples.var_names[:200]]
+    assert (
+        np.nanmax(
+            np.abs(fitted(samples, genes=genes).layers["study_effect"][:, samples.var_names.get_indexer(genes[:4])])
+        )
+        < 3
+    )

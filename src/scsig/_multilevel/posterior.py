@@ -10,6 +10,7 @@ from .contrasts import unseen_variance
 from .design import Design
 from .inference import Inference, MultistudyInference, average, infer
 from .priors import Hyperparameters
+from .sites import pass_through
 
 QUANTILES = np.array([0.1, 0.5, 0.9])
 _NEWTON_STEPS = 3
@@ -122,8 +123,7 @@ def _summarise_studies(inference: MultistudyInference, design: Design, prior: Hy
     variance = average(weight, variances + (means - mean[..., None]) ** 2)
     of_studies = study_variance(beliefs.study_sd, shared.squared_sd[:, None, None], n_studies, prior)
 
-    by_point = sites.cavity_mean + sites.cavity_variance * inference.cavity_derivatives()[0]
-    abundance = np.where(measured, average(weight[:, design.unit_type], by_point), np.nan)
+    abundance = np.where(measured, average(weight[:, design.unit_type], _in_each_study(inference, design)), np.nan)
     overdispersion = _overdispersion(inference, abundance, design, prior)
     stray = sites.stray_variance[:, design.type_start[:-1]]
     predictive = variances + of_studies + (shared.variance + stray + sample_variance(overdispersion))[..., None]
@@ -142,6 +142,23 @@ def _summarise_studies(inference: MultistudyInference, design: Design, prior: Hy
     )
 
 
+def _own_variance(inference: MultistudyInference, design: Design) -> Floats:
+    """Return the variance of e + z, as genes × units × points of ρ."""
+    sites, study_sd = inference.sites, inference.beliefs.study_sd[:, design.unit_type]
+    return sites.own_share[..., None] * study_sd**2 + sites.stray_variance[..., None]
+
+
+def _in_each_study(inference: MultistudyInference, design: Design) -> Floats:
+    """Return the mean of η, as genes × units × points of ρ.
+
+    It starts from the type's mean and not from the unit's cavity, which can be far off in a gene that has not settled.
+    """
+    sites = inference.sites
+    expected = inference.beliefs.mean[:, design.unit_type] + sites.shared_mean[..., None]
+    noise = _own_variance(inference, design) + sites.shared_variance[..., None]
+    return expected + noise * pass_through(sites.precision, sites.shift, expected, noise)[1]
+
+
 def _given_shared_effects(inference: MultistudyInference, n_studies: Ints, design: Design) -> tuple[Floats, Floats]:
     """Return the mean of α, and the variance that it would have if u were known, as genes × types × points of ρ.
 
@@ -149,7 +166,7 @@ def _given_shared_effects(inference: MultistudyInference, n_studies: Ints, desig
     """
     sites, beliefs = inference.sites, inference.beliefs
     of_average = (sites.stray_variance[:, design.type_start[:-1]] / n_studies)[..., None]
-    own = sites.own_share[..., None] * beliefs.study_sd[:, design.unit_type] ** 2 + sites.stray_variance[..., None]
+    own = _own_variance(inference, design)
     from_counts = 1 / design.sum_by_type(sites.precision / (1 + sites.precision * own)) - of_average
     from_prior = beliefs.prior_precision / (1 + beliefs.prior_precision * of_average)
     pull = beliefs.prior_precision * beliefs.mean - beliefs.prior_shift
