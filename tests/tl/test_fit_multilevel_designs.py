@@ -142,3 +142,14 @@ def test_what_is_stored_grows_linearly_with_the_types():
         scsig.tl.fit_multilevel(samples)
         sizes.append(sum(np.size(table) for table in samples.varm.values()))
     assert sizes[1] == 4 * sizes[0]
+
+
+def test_copies_of_one_study_are_trusted_no_more_than_the_typical_study():
+    samples = catalogue(n_types=2, n_studies=7, types_per_study=2, n_samples=42)
+    studies = {
+        name: part.copy() for name in samples.obs["study"].unique() for part in [samples[samples.obs["study"] == name]]
+    }
+    first = next(iter(studies.values()))
+    joined = ad.concat(studies | {"copy": first, "another copy": first}, label="study", index_unique="-")
+    scale = scsig.tl.fit_multilevel(joined, copy=True).uns["multilevel"]["study_scale"].set_index("study")["scale"]
+    assert scale["copy"] > 0.95 * scale.median()

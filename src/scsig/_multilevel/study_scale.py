@@ -38,5 +38,7 @@ def estimate_study_scale(counts: Floats, design: Design) -> Floats:
         of_gene = (squares + _PRIOR_STUDIES * typical) / (used.sum(axis=1, keepdims=True) + _PRIOR_STUDIES)
         squares = of_study * np.bincount(design.unit_study, ratio.sum(axis=0))
         of_study = np.maximum((squares + _PRIOR_GENES) / (n_of_study + _PRIOR_GENES), _LEAST_SCALE)
+        # Studies that agree unusually well tend to be of one lab, and must not draw the mean to themselves.
+        of_study = of_study.clip(np.quantile(of_study[n_of_study > 0], 0.5, method="lower"))
         of_study /= of_study[n_of_study > 0].mean()
     return np.where(n_of_study > 0, of_study, 1.0)
