@@ -214,6 +214,34 @@ def test_an_interaction_has_its_size_within_the_type_whatever_its_shape(late_dos
     assert true.eval("lower <= truth <= upper").mean() >= 0.9
 
 
+def test_a_type_that_takes_over_a_gene_in_both_arms_is_not_mistaken_for_a_rarer_one():
+    world = World(n_samples=120, seed=17, concentration=(2, 14, 5, 6, 2))
+    world.obs["arm"] = world.obs["donor"] % 2
+    world.change(np.arange(300, 360), ["B"], 3, world.case * (1 + world.obs["arm"]))
+    world.change(np.arange(400, 430), ["A"], 3, world.case * world.obs["arm"])
+    calls = world.calls(world.bulk(purify="cohort"), design="~ arm * group", contrast="arm:group")
+    assert (calls["truth"] != 0).mean() > 0.9
+    assert (calls.query("truth != 0")["cell_type"] == "B").sum() > 30
+
+
+def test_two_main_effects_in_one_type_are_no_interaction_in_it():
+    world = World(n_samples=120, seed=19)
+    world.obs["arm"] = world.obs["donor"] % 2
+    world.change(np.arange(300, 400), ["B"], np.tile([2, -2], 50), world.case + 0.7 * world.obs["arm"])
+    bulk, design = world.bulk(purify="cohort"), {"design": "~ arm * group", "contrast": "arm:group"}
+    assert (expression(bulk, "gene", **design)["qvalue"] < 0.1).sum() > 50
+    assert len(world.calls(bulk, **design)) <= 3
+
+
+def test_a_few_large_decreases_among_smaller_ones_are_in_their_intervals():
+    world = World(n_samples=80, seed=18)
+    world.change(np.arange(300, 400), ["B"], np.tile([1, -1, 1.6, -1.6, -4], 20))
+    large = world.calls(world.bulk(purify="cohort")).query("truth == -4")
+    assert len(large) > 15
+    assert large.eval("lower <= truth <= upper").mean() >= 0.8
+    assert large["upper"].median() < -1
+
+
 def partly_paired(seed, n_pairs):
     """Forty samples, of which the first are pairs. Donors differ, and in a tenth of the genes very much."""
     world, index = World(n_samples=40, seed=seed), np.arange(40)

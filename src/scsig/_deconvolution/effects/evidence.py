@@ -17,6 +17,7 @@ import numpy as np
 from ..._arrays import Floats
 from . import priors
 from .bulk_fit import BulkFit
+from .main_effects import MainEffects
 from .shapes import Shapes, tilt
 
 _SURE = 1e4  # The precision of a constraint.
@@ -28,6 +29,7 @@ class Evidence:
 
     unchanged: Floats  # genes
     changed: Floats  # genes × (types + 1) × folds: for each type alone, and last for the bulk's fold in several
+    side_effect: Floats  # genes: the probability that the bulk's interaction is none in any type
     # If several types changed, genes × types:
     departure: Floats  # of each type's log fold change from the bulk's
     departure_variance: Floats
@@ -67,10 +69,12 @@ class _Tilts:
         )
 
 
-def weigh(fit: BulkFit, shapes: Shapes, doubt: Floats, freedom: Floats, block: slice) -> Evidence:
+def weigh(fit: BulkFit, shapes: Shapes, mains: MainEffects, doubt: Floats, freedom: Floats, block: slice) -> Evidence:
     """Weigh a ``block`` of genes. ``doubt`` is the variance that each bulk effect has beyond the fit's own."""
     gene_shares, effect = fit.gene_shares(block), fit.effect[block]
-    columns = np.concatenate([gene_shares, gene_shares * fit.exposure, fit.residuals(block)[:, None]], axis=1)
+    usual, steepness = gene_shares.mean(axis=2, keepdims=True), shapes.steepness(effect, block).astype(np.float32)
+    tilted = (usual + (gene_shares - usual) * steepness[:, None, None]) * fit.exposure
+    columns = np.concatenate([gene_shares, tilted, fit.residuals(block)[:, None]], axis=1)
     products = _doubted(fit.whitening.products(columns) / fit.variance[block, None, None], doubt[block])
     effect_variance = fit.effect_variance[block] + doubt[block]
 
@@ -97,7 +101,12 @@ def weigh(fit: BulkFit, shapes: Shapes, doubt: Floats, freedom: Floats, block: s
     null = _student(best, freedom)
     top = np.maximum(changed.max(axis=(1, 2)), null)
     changed = np.exp((changed - top[:, None, None]).clip(min=-50))
-    return Evidence(np.exp((null - top).clip(min=-50)), changed, departure, _diagonal(covariance))
+    # Main effects say which type has an interaction, and not whether there is one.
+    support = mains.support[block]
+    changed *= (support / np.average(support, axis=1, weights=changed.sum(axis=2), keepdims=True))[:, :, None]
+    return Evidence(
+        np.exp((null - top).clip(min=-50)), changed, mains.side_effect[block], departure, _diagonal(covariance)
+    )
 
 
 def _doubted(products: Floats, doubt: Floats) -> Floats:

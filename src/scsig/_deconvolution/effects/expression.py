@@ -12,6 +12,7 @@ from . import priors
 from .bulk_fit import BulkFit, Genes
 from .design import Comparison
 from .evidence import weigh
+from .main_effects import MainEffects
 from .noise import Patterns
 from .posterior import Frequencies, Posterior, posterior, q_values
 from .shapes import Shapes
@@ -73,11 +74,11 @@ def needed_memory(n_samples: int, n_genes: int, n_components: int) -> int:
 
 
 def _types(fit: BulkFit, doubt: Floats, freedom: Floats, breadth: float, level: float) -> Posterior:
-    n_genes, size, shapes = len(doubt), fit.block_size, Shapes.of(fit)
-    evidence = map_blocks(lambda block: weigh(fit, shapes, doubt, freedom, block), n_genes, size)
+    n_genes, size, shapes, mains = len(doubt), fit.block_size, Shapes.of(fit), MainEffects.of(fit)
+    evidence = map_blocks(lambda block: weigh(fit, shapes, mains, doubt, freedom, block), n_genes, size)
     # One group's change is half as large in the exposure of an interaction, which spans two pairs of groups.
-    mean_fold = priors.MEAN_FOLD / 2 ** (fit.comparison.codings.shape[1] - 1)
-    found = Frequencies.learn(evidence, 1 - breadth * priors.PROGRAMME_DISCOUNT, mean_fold)
+    fold_scale = priors.FOLD_SCALE / 2 ** (fit.comparison.codings.shape[1] - 1)
+    found = Frequencies.learn(evidence, 1 - breadth * priors.PROGRAMME_DISCOUNT, fold_scale)
     linear, variance = np.exp(fit.profiles), fit.effect_variance + doubt
     expresses = linear > priors.LEAST_RELATIVE_EXPRESSION * (linear @ fit.shares.mean(axis=0))[:, None]
 

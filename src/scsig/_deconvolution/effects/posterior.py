@@ -21,11 +21,15 @@ class Frequencies:
     changed: Floats  # (types + 1) × folds, as in `Evidence`
 
     @classmethod
-    def learn(cls, evidence: list[Evidence], independence: float, mean_fold: float) -> "Frequencies":
-        """Find the frequencies by expectation-maximisation, from a prior with this ``mean_fold``.
+    def learn(cls, evidence: list[Evidence], independence: float, fold_scale: float) -> "Frequencies":
+        """Find the frequencies by expectation-maximisation, from a Cauchy prior with this ``fold_scale``.
 
         All types share one distribution of folds. Changes in several types have another, since their fold is the
         bulk's, which is far smaller than that of a type that changes alone.
+
+        A type can lose no more of a gene than it makes, so the bulk hardly tells a large decrease from a larger one,
+        and no number of genes teaches how common each is. Decreases therefore share their sizes with increases, and
+        part of the distribution stays the prior.
 
         Genes that change as one programme are one witness, however many they are. So which types changed, and by
         what folds, is taken from the genes only as far as their ``independence`` goes, from 0 to 1.
@@ -35,19 +39,20 @@ class Frequencies:
         n_genes, n_types = len(changed), changed.shape[1] - 1
         changed = changed.reshape(n_genes, -1)
         prior_accounts = np.r_[np.ones(n_types), n_types]  # Several types are as likely as any one.
-        prior_folds = _shares(np.exp(-np.abs(priors.FOLDS) / mean_fold) * priors.FOLD_WIDTHS)
+        prior_folds = _shares(priors.FOLD_WIDTHS / (1 + (priors.FOLDS / fold_scale) ** 2))
         found = cls(0.9, 0.1 * np.outer(_shares(prior_accounts), prior_folds))
         for _ in range(_ROUNDS):
             weight = 1 / (np.float32(found.unchanged) * unchanged + changed @ found.changed.astype("f4").ravel())
             counts = (weight @ changed).reshape(found.changed.shape) * found.changed
             accounts = _shares(counts.sum(axis=1) + prior_accounts)
-            by_fold = np.array([*[counts[:-1].sum(axis=0)] * n_types, counts[-1]])
+            by_fold = np.array([*[_mirrored(counts[:-1].sum(axis=0))] * n_types, counts[-1]])
             folds = _shares(by_fold + priors.FOLD_PRIOR_GENES * prior_folds)
             accounts = independence * accounts + (1 - independence) * _shares(prior_accounts)
             folds = independence * folds + (1 - independence) * prior_folds
             share = (counts.sum() + 1) / (n_genes * (1 + priors.EXTRA_UNCHANGED) + 2)
             found = cls(1 - share, share * accounts[:, None] * folds)
-        return found
+        folds[:-1] += priors.UNTAUGHT_FOLDS * (prior_folds - folds[:-1])
+        return cls(1 - share, share * accounts[:, None] * folds)
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,7 @@ def posterior(
     """Sum over the accounts. ``effect`` is the bulk's, and ``expresses`` marks the types that make each gene."""
     joint = evidence.changed * found.changed
     joint /= (joint.sum(axis=(1, 2)) + found.unchanged * evidence.unchanged)[:, None, None]
+    joint *= 1 - evidence.side_effect[:, None, None]
     accounts = joint.sum(axis=2)
 
     # Among several types, one counts as changed only if its fold is beyond what wrong fractions could make it seem.
@@ -86,8 +92,12 @@ def posterior(
     below[:, :, 0], below[:, :, -1] = 0, 1
     folds = joint[:, :-1] @ _fold_error() + takes_part[:, :, None] * np.diff(below)
 
-    estimate = folds @ priors.FOLDS
-    probability = np.where(estimate > 0, folds @ (priors.FOLDS > 0), folds @ (priors.FOLDS < 0))
+    # Each direction's size is a geometric mean. A plain mean would follow the long tail that the data leave open.
+    directions = np.column_stack([priors.FOLDS < 0, priors.FOLDS > 0])
+    chances = folds @ directions
+    sizes = np.exp(folds * np.log(np.abs(priors.FOLDS)) @ directions / chances.clip(min=1e-300))
+    estimate = chances * sizes @ [-1, 1]
+    probability = np.where(estimate > 0, chances[:, :, 1], chances[:, :, 0])
     tail = (1 - level) / 2
     lower, upper = _lower_quantile(folds, tail), 0 - _lower_quantile(folds[:, :, ::-1], tail)
     return Posterior(accounts, probability, estimate, np.minimum(lower, estimate), np.maximum(upper, estimate))
@@ -103,6 +113,11 @@ def q_values(probability: Floats) -> Floats:
     mean_error = np.cumsum(ordered) / np.arange(1, len(error) + 1)
     q = mean_error[np.searchsorted(ordered, error, side="right") - 1]
     return np.where(error > priors.GREATEST_ERROR, error, q).reshape(probability.shape)
+
+
+def _mirrored(counts: Floats) -> Floats:
+    """Give decreases and increases the same distribution of sizes, and keep the number of each."""
+    return (counts + counts[::-1]) * np.repeat(_shares(counts.reshape(2, -1).sum(axis=1)), len(counts) // 2)
 
 
 def _fold_error() -> Floats:

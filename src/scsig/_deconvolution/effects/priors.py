@@ -44,16 +44,20 @@ LARGEST_RESIDUAL = 4.0  # In SDs. Larger ones are cut back, so that one sample c
 _SIZES = np.array([0.1, 0.2, 0.3, 0.41, 0.55, 0.7, 0.9, 1.1, 1.35, 1.65, 2.0, 2.5, 3.2, 4.2, 5.5, 7.0])
 FOLDS = np.r_[-_SIZES[::-1], _SIZES]
 FOLD_WIDTHS = np.r_[np.gradient(_SIZES)[::-1], np.gradient(_SIZES)]
-MEAN_FOLD = 1.0
+FOLD_SCALE = 1.5  # Of that distribution, which is Cauchy's. Its long tails leave room for a gene that is switched off.
 FOLD_PRIOR_GENES = 20.0  # That distribution weighs as much as this many changed genes.
+UNTAUGHT_FOLDS = 0.25  # However many genes there are, this share of a type's changes follows that distribution.
 PROGRAMME_DISCOUNT = 0.5  # How much of what the genes teach is set aside where the groups differ broadly.
 EXTRA_UNCHANGED = 0.05  # Share of imagined unchanged genes that is added, so that doubt counts against a change.
 
 # The shape of an interaction. A lean is a main effect within the type, as a multiple of half the interaction.
+MEAN_FOLD = 1.0  # The size of a usual main effect, or of a usual change within a type.
 LEANS = np.array([-2.5, -1, 0, 1, 2.5])
 LEAN_PRIOR = np.array([0.1, 0.35, 0.1, 0.35, 0.1])
 LEAN_ERROR = 0.25  # Relative SD of the leans that each of those stands for.
 OTHER_MAIN_EFFECT = 0.1  # The chance that a gene's main effect has a cause apart from its interaction.
+SIDE_EFFECTS = 0.1  # Before the genes have taught it: the share of the bulk's interactions that main effects make.
+SIDE_EFFECT_ERROR = 0.35  # Relative SD of such an interaction, around what the type's share predicts.
 CLEAR_INTERACTION = 3.0  # In SDs. Genes beyond it teach how common each shape is.
 
 GREATEST_ERROR = 1 / 3  # A gene in a type that is more likely to be false is doubtful.

@@ -15,10 +15,11 @@ from functools import partial
 import numpy as np
 from scipy import special, stats
 
-from ..._arrays import Bools, Floats
+from ..._arrays import Floats
 from ..._parallel import map_blocks
 from . import priors
 from .bulk_fit import BulkFit
+from .main_effects import fall_in_chi_square, has_clear_interaction, main_effects, terms_of
 
 _ROUNDS = 20
 
@@ -40,16 +41,26 @@ class Shapes:
         leans = priors.LEANS[choices]
         size = 1 + fit.block_size // 2**n_columns
         likelihood = np.concatenate(map_blocks(partial(_slope_likelihood, fit, leans), len(fit.effect), size))
-        for choice, (main, variance) in zip(choices.T, _main_effects(fit), strict=True):
+        for choice, (main, variance) in zip(choices.T, main_effects(fit), strict=True):
             likelihood *= _lean_likelihood(fit, main, variance)[:, choice]
 
         # How common each shape is, is learnt from the genes whose interaction is clear.
-        clear = likelihood[fit.effect**2 > priors.CLEAR_INTERACTION**2 * fit.effect_variance]
+        clear = likelihood[has_clear_interaction(fit)]
         found = prior = priors.LEAN_PRIOR[choices].prod(axis=1)
         for _ in range(_ROUNDS):
             found = found * (1 / (clear @ found) @ clear) + priors.FOLD_PRIOR_GENES * prior
             found /= found.sum()
         return cls(leans, likelihood * found / (likelihood @ found)[:, None])
+
+    def steepness(self, effect: Floats, block: slice) -> Floats:
+        """Return genes: how much an interaction of this ``effect`` shows in the slopes against its type's share.
+
+        It is 1 for two groups. If a type comes to make nearly all of a gene in both arms, the gene follows that type
+        equally in both, however much more one arm rose.
+        """
+        effect = np.where(effect == 0, 1e-9, effect)
+        tilts = np.column_stack([tilt(-effect, leans) for leans in self.leans])
+        return np.sum(self.probability[block] * tilts, axis=1) / tilt(-effect)
 
     def tilt_per_size(self, effect: Floats, block: slice) -> tuple[Floats, Floats]:
         """Return genes × folds: the mean and the variance of the further tilt of a type that alone has that fold.
@@ -75,16 +86,9 @@ def tilt(log_fold: Floats, leans: Floats | tuple[float] = (0.0,)) -> Floats:
     return 2 * special.softmax(log_fold[..., None] * logs, axis=-1) @ signs.prod(axis=1)
 
 
-def _terms(fit: BulkFit) -> tuple[Bools, Floats]:
-    """Mark the contrast's columns in each of their products, from none to all; and return rows × those products."""
-    signs = 2 * fit.comparison.averaged(fit.comparison.codings)
-    terms = np.array(list(itertools.product((False, True), repeat=signs.shape[1])))
-    return terms, np.column_stack([signs[:, term].prod(axis=1) / 2 for term in terms]).astype(np.float32)
-
-
 def _slope_likelihood(fit: BulkFit, leans: Floats, block: slice) -> Floats:
     """Return genes × shapes. In a group where a type makes more of a gene, the gene follows that type more steeply."""
-    terms, design = _terms(fit)
+    terms, design = terms_of(fit)
     in_shape = np.where(terms[1:], 1, leans[:, None]).prod(axis=2)  # shapes × terms
     shares = fit.gene_shares(block)
     mean = shares.mean(axis=2)
@@ -93,24 +97,12 @@ def _slope_likelihood(fit: BulkFit, leans: Floats, block: slice) -> Floats:
     # From here on, arrays are genes × types × shapes.
     score = np.einsum("gtjr,gr->gtj", columns, residuals) @ in_shape.T / noise
     information = np.sum(columns @ columns.swapaxes(2, 3) @ in_shape.T * in_shape.T, axis=2) / noise
-    # The type's fold is about the bulk's over its share of the gene. It is integrated out around that.
+    # The type's fold is about the bulk's over its share of the gene.
     fold = (fit.effect[block, None] / mean.clip(min=priors.LEAST_SHARE))[:, :, None]
-    variance, pull = (priors.PROFILE_SD * fold) ** 2, score - fold * information
-    fits = fold * (score + pull) + variance * pull**2 / (1 + variance * information) - np.log1p(variance * information)
+    fits = fall_in_chi_square(score, information, fold, priors.PROFILE_SD)
     # A type that makes little of the gene would need an unlikely fold.
     logs = special.logsumexp(fits / 2 - np.abs(fold) / priors.MEAN_FOLD, axis=1)
     return special.softmax(logs, axis=1) + 1e-9
-
-
-def _main_effects(fit: BulkFit) -> list[tuple[Floats, Floats]]:
-    """For each column of the contrast, return each gene's effect of the term without it, and that one's variance."""
-    terms, design = _terms(fit)
-    values = fit.beyond_composition()
-    effects = values @ np.linalg.pinv(design).T
-    noise = np.mean((values - effects @ design.T) ** 2, axis=1) + priors.LEAST_NOISE**2
-    mains = [effects[:, (terms == ~without).all(axis=1)][:, 0] for without in np.eye(terms.shape[1], dtype=bool)]
-    # Most genes have no main effect, so their spread gives the error, whatever the donors and covariates add to it.
-    return [(main, noise * np.median(main**2 / noise) / stats.chi2.median(1) + 1e-12) for main in mains]
 
 
 def _lean_likelihood(fit: BulkFit, main: Floats, variance: Floats) -> Floats:
