@@ -93,6 +93,11 @@ RECOGNISED = {
         TWO,
     ),
     "one measure in every name": (["gene a_TPM b_TPM", "CD2 300 21", "CD4 8 950"], ["a_TPM", "b_TPM"], TWO),
+    "annotation after the samples": (
+        ["gene a b gene_name gene_chr", "CD2 300 21 T11 1", "CD4 8 950 T4 12"],
+        ["a", "b"],
+        TWO,
+    ),
     "htseq": (["CD2 300 21", "CD4 8 950", "__no_feature 5 6"], ["run", "run-1"], TWO),
     "htseq with names": (["CD2 T11 300 21", "CD4 Leu3 8 950", "__no_feature  5 6"], ["run", "run-1"], TWO),
 }
@@ -130,8 +135,8 @@ def test_tcga_names_match_symbols():
         (["gene a b a_TPM b_TPM", "CD2 300 21 1 2", "CD4 8 950 3 4"], "'a', 'b' beside 'a_TPM', 'b_TPM'"),
         (["gene a b counts", "CD2 300 21 321", "CD4 8 950 958"], "different kinds"),
         (["gene parts biotype a b", "CD2 5 coding 300 21", "CD4 9 coding 8 950"], "interrupted by 'biotype'"),
-        (["gene n_exons a b", "CD2 5 300 21", "CD4 9 8 950"], "'n_exons' beside 'a', 'b'"),
-        (["gene a b txSpan", "CD2 300 21 14000", "CD4 8 950 31000"], "'a', 'b' beside 'txSpan'"),
+        (["gene n_exons a b", "CD2 5 300 21", "CD4 9 8 950"], "'n_exons' may be annotation"),
+        (["gene a b txSpan", "CD2 300 21 14000", "CD4 8 950 31000"], "'txSpan' may be annotation"),
     ],
 )
 def test_doubtful_columns_are_shown_and_settled_by_columns(write, rows, cause):
@@ -176,6 +181,56 @@ def test_annotation_in_a_filtered_table_is_told_by_its_values(tmp_path, kind, n_
     table.to_csv(path := tmp_path / "counts.csv")
     with pytest.raises(ValueError, match=r"csv: 'x7' may be annotation.*`columns`"):
         scsig.io.read_counts(path)
+
+
+SERIES, WORDS = ["wt_1", "wt_2", "ko_1", "ko_2"], ["liver", "lung", "gut", "skin"]
+
+
+@pytest.mark.parametrize("n_genes", [25, 2000])
+@pytest.mark.parametrize(
+    ("samples", "name"), [(SERIES, "reach"), (WORDS, "genomic_reach"), (SERIES, "utr3"), (WORDS, "longestIsoform")]
+)
+@pytest.mark.parametrize("position", [0, 4])
+def test_a_column_that_is_named_unlike_the_samples_has_to_follow_them(tmp_path, n_genes, samples, name, position):
+    """The numbers are a real sample's in another order, so nothing but their relation to the others tells."""
+    table = filtered_table(5, n_genes).set_axis([*samples, name], axis=1)
+    table = table[[*samples[:position], name, *samples[position:]]]
+    table.to_csv(path := tmp_path / "counts.csv")
+    if name != "utr3":  # This name is made of nothing but words about genes.
+        assert scsig.io.read_counts(path).n_obs == 5
+    table.assign(**{name: np.random.default_rng(1).permutation(table[name])}).to_csv(path)
+    with pytest.raises(ValueError, match=rf"csv: '{name}' may be annotation.*`columns`"):
+        scsig.io.read_counts(path)
+
+
+@pytest.mark.parametrize(
+    ("samples", "derived"),
+    [
+        (SERIES, {"wt": lambda table: table[["wt_1", "wt_2"]].mean(axis=1).round(2)}),
+        (SERIES, {"all": lambda table: table.sum(axis=1)}),
+        (SERIES, {"logCPM": lambda table: np.log2(table.mean(axis=1))}),
+        (WORDS, {"rowMax": lambda table: table.max(axis=1)}),
+        (WORDS, {"effect": lambda table: np.log2(table["lung"] / table["gut"])}),
+    ],
+)
+def test_numbers_worked_out_from_the_samples_are_no_sample(tmp_path, samples, derived):
+    filtered_table(4, 100).set_axis(samples, axis=1).assign(**derived).to_csv(path := tmp_path / "counts.csv")
+    with pytest.raises(ValueError, match=rf"csv: '{next(iter(derived))}' may be annotation.*`columns`"):
+        scsig.io.read_counts(path)
+
+
+@pytest.mark.parametrize(
+    ("read", "names"),
+    [
+        (scsig.io.read_counts, ["N1", "N2", "T1", "T2"]),
+        (scsig.io.read_counts, ["total_RNA_1", "total_RNA_2", "polyA_1", "polyA_2"]),
+        (lambda path: scsig.io.read_signature(path).T, ["B", "CD4", "CD8", "Monocyte"]),
+    ],
+)
+def test_unrelated_columns_are_read_where_their_names_belong_together(tmp_path, read, names):
+    markers = np.random.default_rng(0).lognormal(0, 1, (400, 4)) * (1 + 200 * np.eye(4)[np.arange(400) % 4])
+    pd.DataFrame(markers, columns=names).rename(index="G{}".format).to_csv(path := tmp_path / "markers.csv")
+    assert read(path).shape == (4, 400)
 
 
 def test_an_empty_sample_does_not_hide_annotation(tmp_path):

@@ -1,80 +1,53 @@
-"""Tell a table's samples from columns of other numbers about its genes, such as their lengths or identifiers.
-
-Samples of different tissues or depths differ in many ways, so no one difference is enough. The thresholds were chosen
-on tables of bulk samples, sorted cells, single cells and signatures, whole and filtered, with and without such columns.
-"""
+"""Tell a table's samples from columns of other numbers about its genes, such as their lengths or positions."""
 
 import numpy as np
 
 from .._arrays import Bools, Floats, Ints
 
-_COLUMNS_AT_EACH_END = 15  # Annotation stands before the samples or after them.
-_MOST_GENES = 3000
-_LEAST_SILENT_GENES = 1000
-_LARGEST_LOG = 30
-# In a sample, the highest 2% of genes hold about 40% of the total. Of gene lengths or numbers of exons, about 10%.
-_TOP_GENES, _EVEN_TOP_SHARE, _TIMES_MORE_EVEN = 0.02, 0.15, 1.5
-# Rank correlations between two columns.
-_UNRELATED, _WEAK, _STRONG = 0.3, 0.5, 0.6
-_FAR_APART = 0.6  # The largest gap between two columns' distribution functions (Kolmogorov's distance).
+_MOST_GENES, _LEAST_SILENT_GENES, _LARGEST_LOG = 3000, 100, 30
+_RELATED, _UNRELATED = 0.5, 0.4  # Rank correlations. Samples have over 0.9 within a tissue, and 0.7 between tissues.
+_EVEN = 0.15  # The highest 2% of genes hold about 40% of a sample's total, but only 10% of the total length.
 
 
-def find_annotation(values: Floats) -> Ints:
-    """Return which of columns × genes ``values`` are no samples, as most of the other columns show."""
-    position = np.arange(len(values))
-    ends = np.flatnonzero(np.minimum(position, position[::-1]) < _COLUMNS_AT_EACH_END)
-    ends = ends[np.isfinite(values[ends]).mean(axis=1) > 0.1]  # An empty column would leave no gene to compare on.
-    values = values[ends]
+def signs_of_annotation(values: Floats, suspect: Bools) -> Ints:
+    """Count the ways in which each of columns × genes ``values`` differs from most columns that are not ``suspect``."""
     values = values[:, np.isfinite(values).all(axis=0)]
-    silent = 2 * np.count_nonzero(values, axis=0) <= len(values)
-    if len(values) < 2 or silent.all():
-        return ends[:0]
-    return ends[_high_in_silent_genes(values, silent) | _unlike_the_others(values[:, ~silent])]
+    silent = 2 * np.count_nonzero(values[~suspect], axis=0) < np.count_nonzero(~suspect)
+    if (expressed := values[:, ~silent]).shape[1] < 2 or suspect.all():
+        return np.zeros(len(values), dtype=int)
+    some, top = expressed[:, :: 1 + expressed.shape[1] // _MOST_GENES], _top_share(expressed)
+    (correlation, error), (low, high) = _rank_correlation(some), np.quantile(some, [0.2, 0.8], axis=1)
+    in_doubt, others = correlation - error < _RELATED, ~suspect & ~np.eye(len(values), dtype=bool)
+    agrees = 2 * (others & (correlation > _RELATED)).sum(axis=1) >= others.sum(axis=1)  # Columns of markers do not.
+    unrelated = (correlation + error < _UNRELATED) | (suspect[:, None] & (correlation < _RELATED))
+    higher, too_even = low[:, None] > high, top[:, None] < np.minimum(_EVEN, top / 1.5)
+    differences = [  # Each compares the column of a row with the others, and counts as one sign or as two.
+        (1, unrelated & (agrees | higher | too_even)),
+        (1, higher & in_doubt),  # as a gene's span is
+        (1, (low[:, None] > 1000 * high.clip(min=1)) & in_doubt),  # as a position is
+        (2, (low[:, None] < 0) & (some.min(axis=1) >= 0) & in_doubt),  # as a fold change is
+        (2, too_even & (correlation + error < _RELATED)),  # as a length is
+    ]
+    signs = np.sum([n * (2 * (differs & others).sum(axis=1) > others.sum(axis=1)) for n, differs in differences], 0)
+    if silent.sum() >= _LEAST_SILENT_GENES:  # A gene that no sample expresses still has a length.
+        signs += 2 * (values.all(axis=1) & (10 * np.median(values[:, silent], axis=1) > np.median(expressed, axis=1)))
+    if some.shape[1] >= 2 * len(some):  # The mean of a group is a weighted sum of several samples, and no copy of one.
+        relative = (some / np.abs(some).max(axis=0)).T
+        misfit = np.abs(relative - relative[:, ~suspect] @ np.linalg.lstsq(relative[:, ~suspect], relative)[0])
+        signs += suspect & (200 * misfit.sum(axis=0) < relative.sum(axis=0)) & ((correlation * others).max(1) < 0.9999)
+    return signs
 
 
-def _high_in_silent_genes(values: Floats, silent: Bools) -> Bools:
-    if silent.sum() < _LEAST_SILENT_GENES:
-        return np.zeros(len(values), dtype=bool)
-    return values.all(axis=1) & (10 * np.median(values[:, silent], axis=1) > np.median(values[:, ~silent], axis=1))
-
-
-def _unlike_the_others(values: Floats) -> Bools:
-    """Flag a column that is too even to be expression, or that stands apart from columns which agree closely."""
-    top = _top_share(values)
-    values = values[:, :: 1 + values.shape[1] // _MOST_GENES]
-    ordered = np.sort(values, axis=1)
-    correlation, margin = _rank_correlation(values, ordered)
-    too_even = (top[:, None] < np.minimum(_EVEN_TOP_SHARE, top / _TIMES_MORE_EVEN)) & (correlation + margin < _WEAK)
-    apart = (np.abs(correlation) + margin < _UNRELATED) & (_distance(ordered) > _FAR_APART)
-    others_agree = len(values) > 2 and _most(_most(correlation > _STRONG))
-    return _most(too_even) | (_most(apart) & others_agree)
-
-
-def _most(holds: Bools) -> Bools:
-    return 2 * holds.sum(axis=-1) >= holds.shape[-1]
+def _rank_correlation(values: Floats) -> tuple[Floats, Floats]:
+    """Return Spearman's correlations and their standard errors. Ties do not lower them, as in a failed library."""
+    below, up_to = (np.array([np.sort(own).searchsorted(own, side) for own in values]) for side in ("left", "right"))
+    ranks, n_untied = below + up_to - float(values.shape[1]), values.shape[1] - (up_to - below).max(axis=1)
+    at_best, error = np.sort(ranks, axis=1), (n_untied - 3).clip(0.1) ** -0.5
+    return ranks @ ranks.T / (at_best @ at_best.T + 1e-300), np.maximum.outer(error, error)
 
 
 def _top_share(values: Floats) -> Floats:
-    """Return the share of each column's total that its highest genes hold, with logarithms undone."""
+    """Return the share of each column's total that its highest 2% of genes hold, with logarithms undone."""
     logged = (values.max(axis=1) <= _LARGEST_LOG) & (values % 1).any(axis=1)
     linear = np.sort(np.where(logged[:, None], np.exp2(values.clip(max=_LARGEST_LOG)) - 1, values).clip(min=0), axis=1)
-    return linear[:, -1 - int(_TOP_GENES * linear.shape[1]) :].sum(axis=1) / (linear.sum(axis=1) + 1e-300)
-
-
-def _rank_correlation(values: Floats, ordered: Floats) -> tuple[Floats, Floats]:
-    """Return Spearman's correlation of each pair of columns, and twice its standard error.
-
-    It is scaled so that 1 can be reached despite ties. A failed library, which is nearly all zeros, then still agrees.
-    """
-    pairs = list(zip(ordered, values, strict=True))
-    lowest = np.array([known.searchsorted(column, "left") for known, column in pairs])
-    highest = np.array([known.searchsorted(column, "right") for known, column in pairs])
-    ranks = (lowest + highest - values.shape[1]) / 2
-    at_best, n_untied = np.sort(ranks, axis=1), values.shape[1] - (highest - lowest).max(axis=1)
-    return ranks @ ranks.T / (at_best @ at_best.T + 1e-300), 2 / np.sqrt(1 + np.minimum.outer(n_untied, n_untied))
-
-
-def _distance(ordered: Floats) -> Floats:
-    grid = np.quantile(ordered, np.linspace(0, 1, 41))
-    below = np.array([np.searchsorted(column, grid, "right") for column in ordered]) / ordered.shape[1]
-    return np.abs(below[:, None] - below).max(axis=2)
+    return linear[:, -1 - linear.shape[1] // 50 :].sum(axis=1) / (linear.sum(axis=1) + 1e-300)

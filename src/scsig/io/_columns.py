@@ -6,12 +6,14 @@ A layout is either recognised or plainly a matrix. Anything else is an error tha
 import numpy as np
 import pandas as pd
 
+from .._arrays import Floats, Ints
 from .._data.messages import listing
-from .._normalisation.annotation_columns import find_annotation
+from .._normalisation.annotation_columns import signs_of_annotation
 from . import _vocabulary as words
 from ._vocabulary import ANNOTATION_COLUMN, GENE_COLUMN, ROW_NUMBERS, is_called, measure_of, mostly_numbers
 
 Samples = tuple[dict[int, str], dict[str, list[int]]]  # each sample's name by column, and each layer's columns
+_COLUMNS_AT_EACH_END = 15  # Annotation stands before the samples or after them.
 _CHOOSE = "List the samples in `columns`."
 _IF_TRANSPOSED = "If the table is transposed, name its first column in `gene_column` and take `.T` of the result."
 
@@ -29,9 +31,8 @@ def find_gene_column(names: list[str], rows: list[list[str]], chosen: str | None
         return candidates[0]
     counted = len(rows) > 1 and any(filled[first] == tuple(map(str, range(n, n + len(rows)))) for n in (0, 1))
     if counted or not (is_called(names[first], ROW_NUMBERS) and all(map(str.isdigit, filled[first]))):
-        seen = f"the columns are {listing(names)}, and the first holds {listing(filled[first], 3)}"
-        way_out = f"If these are identifiers, pass `gene_column={names[first]!r}`. {_IF_TRANSPOSED}"
-        raise ValueError(f"No column names the genes: {seen}. {way_out}")
+        seen = f"No column names the genes: the first of {listing(names)} holds {listing(filled[first], 3)}."
+        raise ValueError(f"{seen} If these are identifiers, pass `gene_column={names[first]!r}`. {_IF_TRANSPOSED}")
     return first
 
 
@@ -44,14 +45,11 @@ def columns_named(names: list[str], wanted: list[str]) -> list[int]:
 
 def find_samples(names: dict[int, str], numeric: list[int]) -> Samples:
     """Find the samples among the ``numeric`` columns, given the ``names`` of all."""
-    unknown = {c: names[c] for c in numeric if not is_called(names[c], GENE_COLUMN, ANNOTATION_COLUMN)}
-    if statistics := [name for name in unknown.values() if words.STATISTIC.search(name)]:
-        raise ValueError(
-            f"The table holds the results of a test ({listing(statistics)}), and may hold no samples. Its columns of "
-            f"numbers are {listing(unknown.values(), 12)}. If some are samples, list them in `columns`."
-        )
-    if not unknown:
+    if not (unknown := {c: names[c] for c in numeric if not is_called(names[c], GENE_COLUMN, ANNOTATION_COLUMN)}):
         raise ValueError(f"No column holds the numbers of a sample: there are {listing(names.values(), 12)}. {_CHOOSE}")
+    if statistics := [name for name in unknown.values() if words.STATISTIC.search(name)]:
+        seen = f"The table holds the results of a test ({listing(statistics)}), and may hold no samples."
+        raise ValueError(f"{seen} If some of {listing(unknown.values(), 12)} are samples, list them in `columns`.")
     alignments = [column for column, name in unknown.items() if name.lower().endswith(words.ALIGNMENTS)]
     if alignments and {"Strand", "Length"} <= set(names.values()):  # featureCounts puts annotation before its samples.
         unknown = {column: name for column, name in unknown.items() if column >= alignments[0]}
@@ -62,10 +60,8 @@ def find_samples(names: dict[int, str], numeric: list[int]) -> Samples:
     if len(measures) > 1 or not any(next(iter(measures.values())).values()):
         return _by_measure(measures, unknown)
     if between := [names[c] for c in range(min(unknown), max(unknown)) if c in names and c not in unknown]:
-        raise ValueError(
-            f"The columns of numbers ({listing(unknown.values())}) are interrupted by {listing(between, 3)}, so some "
-            f"may be annotation. {_CHOOSE}"
-        )
+        seen = f"The columns of numbers ({listing(unknown.values())}) are interrupted by {listing(between, 3)}"
+        raise ValueError(f"{seen}, so some may be annotation. {_CHOOSE}")
     return unknown, {}
 
 
@@ -79,9 +75,29 @@ def _by_measure(measures: dict[str | None, dict[int, str]], names: dict[int, str
     return kept.pop(main), {str(measure): list(own) for measure, own in kept.items()}
 
 
-def require_expression(values: np.ndarray, samples: pd.Index, *, may_be_transposed: bool) -> None:
-    """Refuse supposed samples that are named like genes, or whose values are unlike the others', as lengths are."""
+def require_expression(values: Floats, samples: pd.Index, *, of_types: bool, may_be_transposed: bool) -> None:
+    """Refuse a column with two signs of being annotation, in its name or its values. Any sample may show one."""
     if len(genes := samples[samples.str.fullmatch(words.WELL_KNOWN_GENE)]) > 1 and not may_be_transposed:
         raise ValueError(f"The columns are genes ({listing(genes, 3)}), not samples. {_IF_TRANSPOSED}")
-    if len(genes) <= 1 and len(unlike := find_annotation(values)):
-        raise ValueError(f"{listing(samples[unlike])} may be annotation: the numbers are unlike a sample's. {_CHOOSE}")
+    signs, position = _signs_in_names(samples.astype(object), of_types), np.arange(len(samples))
+    ends = position[np.minimum(position, position[::-1]) < _COLUMNS_AT_EACH_END]
+    ends = ends[(np.isfinite(values[ends]).mean(axis=1) > 0.1) & values[ends].any(axis=1)]  # Empty ones tell nothing.
+    signs[ends] += signs_of_annotation(values[ends], suspect=signs[ends] > 0) if len(ends) > 1 else 0
+    if len(plain := np.flatnonzero(signs <= 0)):  # Between two samples it takes one sign more.
+        signs[plain[0] : plain[-1]] -= 1
+    if len(genes) <= 1 and (odd := signs >= max(2, min(signs.min() + 1, signs.max()))).any():
+        raise ValueError(f"{listing(samples[odd])} may be annotation, by name or by value. {_CHOOSE}")
+
+
+def _signs_in_names(names: pd.Index, of_types: bool) -> Ints:
+    """Count words about genes, and a place outside the numbered samples. Being one of a series takes a sign off."""
+    spaced = names.str.replace(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", regex=True).str.lower()
+    stems = spaced.str.replace(r"\b\w$| ", "", regex=True)  # The stem of "ctrl_1" and "ctrlA" is "ctrl".
+    numbered = names.str.contains(r"\d") | spaced.str.contains(r"\b\w$") | names.duplicated(keep=False)
+    in_series = numbered & stems.duplicated(keep=False) | names.str.lower().str.endswith(words.ALIGNMENTS)
+    signs = spaced.str.contains(rf"\b(?:{words.ABOUT_GENES})\b").astype(int) - in_series
+    if len(span := np.flatnonzero(numbered | in_series)) > 1 and not of_types:  # Beside CD4 and CD8, NK is nothing odd.
+        signs[np.r_[: span[0], span[-1] + 1 : len(names)]] += 2 * len(span) >= len(names) or len(span) > np.ptp(span)
+    spelt_out = (stems.str.len() > 2) & ~names.str.fullmatch("[A-Z]{3}")  # GC or MAX may stand for anything.
+    signs = np.where(spelt_out & stems.str.fullmatch(f"(?:{words.ABOUT_GENES})+"), 2 - in_series, signs)
+    return signs - max(0, signs.min())  # A sign that all columns share is none.

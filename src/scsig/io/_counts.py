@@ -1,31 +1,26 @@
 """Read expression tables, one or many, into an AnnData."""
 
-import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._arrays import Floats
 from .._data.genes import plain_names
 from .._data.limits import require_memory
 from .._data.messages import listing, warn
 from .._data.tables import agreed_rows, require_overlap, stack_tables, unique_names
 from .._parallel import progress
-from ._cells import Options
 from ._files import File, reading
-from ._table import Table, read_table
+from ._table import Options, Table, read_table
 from ._vocabulary import ALIGNMENTS
 
 _FILE_ENDINGS = re.compile(
-    r"([._-]?(ReadsPerGene\.out|Aligned(\.sortedByCoord)?\.out)|\.(genes|isoforms)\.results|\.fpkm_tracking"
-    r"|\.(gz|bz2|xz|zst|txt|tsv|csv|tab|sf|xlsx?|gct|counts?|htseq|bam|sam|cram))+$",
-    re.IGNORECASE,
+    r"(?i)([._-]?(ReadsPerGene\.out|Aligned(\.sortedByCoord)?\.out)|\.(genes|isoforms)\.results|\.fpkm_tracking"
+    r"|\.(gz|bz2|xz|zst|txt|tsv|csv|tab|sf|xlsx?|gct|counts?|htseq|bam|sam|cram))+$"
 )
 _COUNT_FILES = ("*ReadsPerGene.out.tab*", "*genes.results*", "*quant.genes.sf*", "*quant.sf*", "*abundance.tsv*")
 
@@ -86,31 +81,28 @@ def read_counts(
     Examples
     --------
     >>> import pathlib, tempfile, scsig
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     table = pathlib.Path(folder, "counts.csv")
-    ...     _ = table.write_text("gene,Length,a,b\nCD3E,1500,7,0\nNA,900,1,2\n")
-    ...     scsig.io.read_counts(table).to_df()
+    >>> table = pathlib.Path(tempfile.mkdtemp(), "counts.csv")
+    >>> _ = table.write_text("gene,Length,a,b\nCD3E,1500,7,0\nNA,900,1,2\n")
+    >>> scsig.io.read_counts(table).to_df()
        CD3E   NA
     a   7.0  1.0
     b   0.0  2.0
     """
     chosen = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
     options = Options(gene_column, chosen, header_line, sheet, sep, decimal, thousands, encoding)
-    paths = _list_files(path)
-    tables: list[Table] = []
+    paths, tables = _list_files(path), list[Table]()
     with progress(len(paths), "Reading files") as bar:
         for file in paths:
             with reading(file) as own:
                 table = read_table(own, options)
             # Files of one pipeline share their genes: keep one copy.
-            tables.append(replace(table, var=tables[0].var) if tables and table.var.equals(tables[0].var) else table)
+            tables.append(table._replace(var=tables[0].var) if tables and table.var.equals(tables[0].var) else table)
             bar.update()
 
-    names = _sample_names(tables, paths, list(path) if isinstance(path, Mapping) else None)
-    if names.has_duplicates:
+    if (names := _sample_names(tables, paths, list(path) if isinstance(path, Mapping) else None)).has_duplicates:
         warn(f"The sample names {listing(names[names.duplicated()].unique())} repeat, and are numbered.")
     table = tables[0] if len(tables) == 1 else _join(tables, paths)
-    return to_anndata(replace(table, obs=table.obs.set_axis(unique_names(names))))
+    return to_anndata(table._replace(obs=table.obs.set_axis(unique_names(names))))
 
 
 def to_anndata(table: Table) -> AnnData:
@@ -123,7 +115,7 @@ def to_anndata(table: Table) -> AnnData:
 
 
 def _list_files(path: File | Iterable[File] | Mapping[str, File]) -> list[Path]:
-    if not isinstance(path, str | os.PathLike):
+    if isinstance(path, Iterable) and not isinstance(path, str):
         paths = [Path(file) for file in (path.values() if isinstance(path, Mapping) else path)]
     elif (folder := Path(path).expanduser()).is_dir():
         # Of a quantifier's folder, or a folder of such folders, only the counts are wanted.
@@ -167,20 +159,16 @@ def _join(tables: list[Table], paths: list[Path]) -> Table:
     if not all(var.index.equals(genes) for var in described):
         described = [var.set_axis(plain_names(var.index)) for var in described]
         for var, path in zip(described, paths, strict=True):
-            if var.index.has_duplicates:
-                raise ValueError(
-                    f"The files list different genes, and {path} repeats {listing(var.index[var.index.duplicated()])}. "
-                    "Read them one by one, and join them with `scsig.pp.concat_studies`."
-                )
+            if len(twice := var.index[var.index.duplicated()]):
+                way_out = "Read them one by one, and join them with `scsig.pp.concat_studies`."
+                raise ValueError(f"The files list different genes, and {path} repeats {listing(twice)}. {way_out}")
         genes = described[0].index.append([var.index for var in described[1:]]).unique()
         require_overlap(list(map(str, paths)), genes, [genes.get_indexer(var.index) for var in described])
     obs = stack_tables([table.obs for table in tables])
     shared = [name for name in tables[0].layers if all(name in table.layers for table in tables)]
     require_memory(16 * (1 + len(shared)) * len(obs) * len(genes), "Joining the files", "Read fewer at a time.")
-
-    def joined(parts: list[Floats]) -> Floats:
-        labelled = (pd.DataFrame(part, columns=var.index) for part, var in zip(parts, described, strict=True))
-        return np.vstack([part.reindex(columns=genes) for part in labelled])
-
-    layers = {name: joined([table.layers[name] for table in tables]) for name in shared}
-    return Table(joined([table.values for table in tables]), obs, agreed_rows(described, genes), layers)
+    values = np.full((1 + len(shared), len(obs), len(genes)), np.nan)
+    for table, var, end in zip(tables, described, np.cumsum([len(table.obs) for table in tables]), strict=True):
+        own = slice(None) if var.index.equals(genes) else genes.get_indexer(var.index)
+        values[:, end - len(table.obs) : end, own] = [table.values, *(table.layers[name] for name in shared)]
+    return Table(values[0], obs, agreed_rows(described, genes), dict(zip(shared, values[1:], strict=True)))

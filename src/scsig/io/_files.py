@@ -11,7 +11,6 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
 
 import clevercsv
 import pandas as pd
@@ -22,8 +21,7 @@ from xopen import xopen
 from .._data.limits import require_memory
 from .._data.messages import listing
 
-File: TypeAlias = str | os.PathLike[str]
-
+File = str | os.PathLike[str]
 LARGEST_TABLE = 10**9  # bytes, uncompressed
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _MEMORY_PER_BYTE = 8  # Text, its lines and the parser's buffers exist side by side.
@@ -56,9 +54,7 @@ def require_size(path: Path, limit: int) -> int:
             size = sum(member.file_size for member in workbook.infolist())
     elif size <= limit:
         with xopen(path, "rb", threads=0) as stream:
-            size = 0
-            while size <= limit and (block := stream.read(2**20)):
-                size += len(block)
+            size = sum(len(stream.read(2**20)) for _ in range(1 + limit // 2**20))
     if size > limit:
         raise ValueError(f"The file holds more than the limit of {limit / 1e9:g} GB, uncompressed. Split it up.")
     return size
@@ -104,9 +100,7 @@ def _worksheet(path: Path, sheet: str | None) -> pd.DataFrame:
             for part in set(workbook.namelist()) - {"xl/styles.xml"}:
                 copy.writestr(part, workbook.read(part))
         sheets[name] = sheets[name].mask(dates, _sheets(io.BytesIO(unformatted.getvalue()))[name])
-    return sheets[name].map(
-        lambda cell: str(cell).removesuffix(".0") if type(cell) is float else " ".join(str(cell).splitlines())
-    )
+    return sheets[name].map(lambda x: str(x).removesuffix(".0") if type(x) is float else " ".join(str(x).splitlines()))
 
 
 def _sheets(file: Path | io.BytesIO) -> dict[str, pd.DataFrame]:

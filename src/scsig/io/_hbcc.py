@@ -15,16 +15,15 @@ from .._data.limits import require_memory
 from .._data.messages import listing, warn
 from .._data.tables import join_categoricals, unique_names
 from .._parallel import blocks
-from ._cells import Options
 from ._files import File, find_delimiter, reading, require_size
-from ._layout import header_names, split
+from ._layout import LINES_TO_GLANCE_AT, header_names, split
 from ._rds import parse_columns
+from ._table import Options
 from ._vocabulary import MISSING, clean, folded, may_be_thousands
 
 LARGEST_LONG_TABLE = 5 * 10**9  # bytes, uncompressed
-_LINES_TO_GLANCE_AT = 20
 _ROWS_PER_BLOCK = 2_000_000
-_SAMPLE = "sample"
+_SAMPLE, _SPLIT = "sample", "Split the table by study."
 
 
 def read_hbcc(
@@ -49,10 +48,8 @@ def read_hbcc(
         An ``.rds`` file with a data frame, or delimited text, plain or compressed.
     sample_column, gene_column, count_column, cell_type_column, study_column
         The names of the columns, in any letter case. Other columns are ignored.
-    decimal, thousands
-        The separators within the numbers of a text file, as for :func:`read_counts`.
-    encoding
-        The encoding of a text file.
+    decimal, thousands, encoding
+        The separators within the numbers of a text file, as for :func:`read_counts`, and its encoding.
 
     Returns
     -------
@@ -63,10 +60,9 @@ def read_hbcc(
     --------
     >>> import pathlib, tempfile, scsig
     >>> rows = ["sample,symbol,count,cell_type,database", "a,CD3E,7,T,one", "a,CD19,0,T,one", "b,CD19,9,B,two"]
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     file = pathlib.Path(folder, "catalogue.csv")
-    ...     _ = file.write_text("\n".join(rows))
-    ...     scsig.io.read_hbcc(file).to_df()
+    >>> file = pathlib.Path(tempfile.mkdtemp(), "catalogue.csv")
+    >>> _ = file.write_text("\n".join(rows))
+    >>> scsig.io.read_hbcc(file).to_df()
        CD19  CD3E
     a   0.0   7.0
     b   9.0   NaN
@@ -76,7 +72,7 @@ def read_hbcc(
     with reading(path) as file:
         size = require_size(file, LARGEST_LONG_TABLE)
         is_rds = ".rds" in (suffix.lower() for suffix in file.suffixes)
-        require_memory((2 if is_rds else 1) * size, f"Reading {file.name}", "Split the table by study.")
+        require_memory((2 if is_rds else 1) * size, f"Reading {file.name}", _SPLIT)
         *labels, genes, counts = _read_rds(file, size, wanted) if is_rds else _read_text(file, wanted, options)
         if len(counts) == 0:
             raise ValueError("The table has no rows.")
@@ -89,10 +85,8 @@ def read_hbcc(
 def _positions(names: list[str], wanted: list[str]) -> list[int]:
     plain = [folded(name) for name in names]
     if lacking := [name for name in wanted if folded(name) not in plain]:
-        raise ValueError(
-            f"The table lacks the columns {listing(lacking)}; it starts with {listing(names, 12)}. "
-            "Name the right ones with `gene_column`, `study_column` and the like."
-        )
+        seen = f"The table lacks the columns {listing(lacking)}; it starts with {listing(names, 12)}."
+        raise ValueError(f"{seen} Name the right ones with `gene_column`, `study_column` and the like.")
     return [names.index(name) if name in names else plain.index(folded(name)) for name in wanted]
 
 
@@ -104,7 +98,7 @@ def _read_rds(path: Path, size: int, wanted: list[str]) -> list[pd.Series]:
 
 def _read_text(path: Path, wanted: list[str], options: Options) -> list[pd.Series]:
     with xopen(path, "rt", encoding=str(options.encoding), threads=0) as stream:
-        head = [line.rstrip("\n") for line in islice(stream, _LINES_TO_GLANCE_AT)]
+        head = [line.rstrip("\n") for line in islice(stream, LINES_TO_GLANCE_AT)]
     sep = find_delimiter(head)
     rows = [split(line, sep) for line in head]
     header = next((number for number, row in enumerate(rows) if folded(wanted[-1]) in map(folded, row)), 0)
@@ -139,15 +133,13 @@ def _pivot(labels: dict[str, pd.Series], genes: pd.Categorical, counts: np.ndarr
     if (blank := np.isnan(counts) & genes.isna()).any():  # Rows that hold only delimiters need no warning.
         labels, genes, counts = {key: own[~blank] for key, own in labels.items()}, genes[~blank], counts[~blank]
     samples = find_groups(labels, "row")
-    shape = len(samples), len(genes.categories)
-    require_memory(
-        10 * shape[0] * shape[1], f"A table of {shape[0]:,} samples × {shape[1]:,} genes", "Split the table by study."
-    )
+    n_samples, n_genes = shape = len(samples), len(genes.categories)
+    require_memory(10 * n_samples * n_genes, f"A table of {n_samples:,} samples × {n_genes:,} genes", _SPLIT)
     values, measured, n_rows = np.zeros(shape), np.zeros(shape, dtype=bool), 0
     for block in blocks(len(counts), _ROWS_PER_BLOCK):
         sample, gene, count = samples.of_cell[block], genes.codes[block], counts[block]
         usable = (sample >= 0) & (gene >= 0) & ~np.isnan(count)
-        cells = sample[usable].astype(np.int64) * shape[1] + gene[usable]
+        cells = sample[usable].astype(np.int64) * n_genes + gene[usable]
         np.add.at(values.ravel(), cells, count[usable])
         measured.ravel()[cells] = True
         n_rows += len(cells)

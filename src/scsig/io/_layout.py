@@ -1,9 +1,10 @@
-"""Find the header, the first data line and the column of genes in the first lines of a table."""
+"""Find the header, the data and the column of genes in the first lines of a table, and what they say of the samples."""
 
 import csv
-from collections import Counter
-from dataclasses import dataclass
+import re
+from collections import Counter, defaultdict
 from itertools import islice
+from typing import NamedTuple
 
 from .._data.messages import listing
 from ._columns import find_gene_column
@@ -12,11 +13,10 @@ from ._vocabulary import DATA_ROW, GENE_COLUMN, MISSING, SUMMARY_ROW, clean, is_
 
 # featureCounts and GCT comments, GEO's metadata, and the fence around a pasted table.
 _COMMENT_MARKS = ("#", "!", "```", '"#', '"!')
-_LINES_TO_GLANCE_AT = 60
+LINES_TO_GLANCE_AT = 60
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """Where things are in a table. Columns are given by position."""
 
     sep: str
@@ -24,6 +24,8 @@ class Layout:
     first_line: int  # of the data, from 0
     gene: int
     samples: list[int] | None = None  # if the format states them
+    about_samples: dict[str, dict[int, str]] | None = None  # the fields that GCT and GEO give, each by column
+    n_rows: int | None = None  # if the format states it
 
 
 def split(line: str, sep: str) -> list[str]:
@@ -40,39 +42,40 @@ def first_lines(lines: list[str], start: int = 0) -> dict[int, str]:
     """Return the first lines that hold data, by their position."""
     numbered = ((number, lines[number]) for number in range(start, len(lines)) if holds_data(lines[number]))
     wide = lines and len(lines[len(lines) // 2]) > 5000  # Fewer lines of a wide table tell as much.
-    if not (found := dict(islice(numbered, 8 if wide else _LINES_TO_GLANCE_AT))):
+    if not (found := dict(islice(numbered, 8 if wide else LINES_TO_GLANCE_AT))):
         raise ValueError("The file holds no data.")
     return found
 
 
 def find_layout(lines: list[str], *, sep: str | None, header_line: int | None, gene_column: str | None) -> Layout:
     """Work out the layout of a genes × samples table. ``header_line`` counts from 1."""
+    if lines and re.match(r'"?#1\.[23]\b', lines[0]):
+        return _gct_layout(lines, sep, gene_column)
     if header_line is not None and not 1 <= header_line <= len(lines):
         raise ValueError(f"`header_line` must lie between 1 and {len(lines)}, the number of lines.")
     head = first_lines(lines, header_line or 0)
     sep = sep or find_delimiter(head.values())
     rows = {number: split(line, sep) for number, line in head.items()}
     width = Counter(len(row) for row in reversed(rows.values())).most_common(1)[0][0]
-    full = [row for row in rows.values() if len(row) == width]
-    numeric = [column for column, cells in enumerate(zip(*full, strict=True)) if mostly_numbers(cells)]
+    numeric = [c for c in range(width) if mostly_numbers(row[c] for row in rows.values() if len(row) == width)]
     data_lines = [number for number, row in rows.items() if len(row) >= width - 1 and _is_data(row, numeric)]
     if not data_lines:
         raise ValueError(f"There are no rows of numbers below line {min(rows) + 1} ({listing(rows[min(rows)], 3)}).")
 
     header = header_line - 1 if header_line else _find_header(lines, rows, data_lines[0], numeric, width, sep)
     first_line = data_lines[0] if header is None else min((n for n in data_lines if n > header), default=len(lines))
-    data = [row for number, row in rows.items() if number >= first_line and len(row) == width]
-    if not data:
+    if not (data := [row for number, row in rows.items() if number >= first_line and len(row) == width]):
         raise ValueError("There are no rows of numbers below the header.")
     if header is None:
-        return _without_header(data, numeric, first_line, sep, lines[-_LINES_TO_GLANCE_AT:])
+        return _without_header(data, numeric, first_line, sep, lines[-LINES_TO_GLANCE_AT:])
     names = header_names(split(lines[header].lstrip("#"), sep), data, header)
     if _names_measures(below := rows.get(header + 1, []), numeric, width):
         several = len({measure_of(below[column])[0] for column in numeric}) > 1
         names = [f"{names[c]} {name * several}".strip() if c in numeric else name for c, name in enumerate(below)]
     elif not header_line:
         first_line = header + 1  # Text below the header is an error, unless the user named the header's line.
-    return Layout(sep, names, first_line, find_gene_column(names, data, gene_column))
+    gene = find_gene_column(names, data, gene_column)
+    return Layout(sep, names, first_line, gene, about_samples=_geo_description(lines[:first_line], sep))
 
 
 def _is_data(row: list[str], numeric: list[int]) -> bool:
@@ -96,10 +99,8 @@ def _find_header(
 
     above = [number for number in rows if number < first_data and could_be_header(rows[number])]
     if len(above) > 1 and not (above[1:] == [above[0] + 1] and _names_measures(rows[above[1]], numeric, width)):
-        raise ValueError(
-            f"Line {above[-2] + 1} ({listing(rows[above[-2]], 3)}) and line {above[-1] + 1} "
-            f"({listing(rows[above[-1]], 3)}) could each name the samples. Pass the right one as `header_line`."
-        )
+        upper, lower = (f"{number + 1} ({listing(rows[number], 3)})" for number in above[-2:])
+        raise ValueError(f"Line {upper} and line {lower} could each name the samples. Pass one as `header_line`.")
     if above:
         return above[0]
     # R leaves the name of the only sample alone on its line.
@@ -122,10 +123,8 @@ def _without_header(data: list[list[str]], numeric: list[int], first_line: int, 
     from_htseq = any(SUMMARY_ROW.fullmatch(row[0]) and "_" in row[0] for line in last if (row := split(line, sep)))
     if len(samples) == 1 or (samples and from_htseq and data[0][0] != "N_unmapped"):
         return Layout(sep, names, first_line, 0, samples)
-    raise ValueError(
-        f"No line names the samples: the table starts with {listing(data[0], 3)} in line {first_line + 1}. Add a "
-        "header. Only if that line is the header, and not a gene, pass `header_line`."
-    )
+    seen = f"No line names the samples: the table starts with {listing(data[0], 3)} in line {first_line + 1}."
+    raise ValueError(f"{seen} Add a header. Only if that line is the header, and not a gene, pass `header_line`.")
 
 
 def header_names(names: list[str], data: list[list[str]], header: int) -> list[str]:
@@ -139,3 +138,36 @@ def header_names(names: list[str], data: list[list[str]], header: int) -> list[s
     if len(names) != width:
         raise ValueError(f"The header in line {header + 1} has {len(names)} fields, but the rows have {width}.")
     return names
+
+
+def _gct_layout(lines: list[str], sep: str | None, gene_column: str | None) -> Layout:
+    head = first_lines(lines)
+    sizes = [int(size) for size in re.findall(r"\d+", next(iter(head.values())))]
+    if len(sizes) not in (2, 4) or len(head) < 3:
+        raise ValueError("A GCT file needs a line of two or four sizes below its version, then a header and data.")
+    n_rows, n_samples, n_gene_fields, n_sample_fields = [*sizes, 1, 0][:4]
+    header, sep = list(head)[1], sep or find_delimiter(list(head.values())[1:])
+    names, samples = split(lines[header], sep), list(range(1 + n_gene_fields, 1 + n_gene_fields + n_samples))
+    if (n_named := max(column for column, name in enumerate(names) if name) - n_gene_fields) != n_samples:
+        raise ValueError(f"The GCT header announces {n_samples:,} samples, but names {max(n_named, 0):,}.")
+    above = [header, *islice((n for n in range(header + 1, len(lines)) if lines[n].strip()), n_sample_fields)]
+    described = {row[0]: dict(enumerate(row)) for row in (split(lines[number], sep) for number in above[1:])}
+    rows = (split(line, sep) for line in first_lines(lines, above[-1] + 1).values())
+    about_genes = [row[: samples[0]] for row in rows if len(row) > samples[0]]
+    gene = find_gene_column(names[: samples[0]], about_genes, gene_column)
+    return Layout(sep, names, above[-1] + 1, gene, samples, described, n_rows)
+
+
+def _geo_description(above: list[str], sep: str) -> dict[str, dict[int, str]]:
+    """Return the titles and characteristics that a GEO series matrix gives above its table, by column."""
+    described, seen = defaultdict[str, dict[int, str]](dict), Counter[tuple[str, int]]()
+    for line in above:
+        if line.startswith(("!Sample_title", "!Sample_source_name", "!Sample_characteristics")):
+            key, *cells = split(line, sep)
+            for column, cell in enumerate(cells, start=1):
+                name, colon, value = cell.partition(":") if "characteristics" in key else ("", "", "")
+                name = name + "_ch2" * key.endswith("ch2") if colon else key.removeprefix("!Sample_")
+                seen[name, column] += 1  # A sample may have several characteristics of one name.
+                name += f"_{seen[name, column]}" if seen[name, column] > 1 else ""
+                described[name][column] = value if colon else cell
+    return {key: own for key, own in described.items() if any(own.values())}

@@ -9,11 +9,10 @@ from anndata import AnnData
 from .._data import keys
 from .._data.messages import listing
 from .._data.tables import unique_names
-from ._cells import Options
 from ._counts import to_anndata
 from ._files import File, find_delimiter, read_lines, reading
 from ._layout import first_lines, holds_data, split
-from ._table import Table, read_table
+from ._table import Options, read_table
 
 
 def read_signature(path: File, **options: Any) -> pd.DataFrame:
@@ -33,21 +32,18 @@ def read_signature(path: File, **options: Any) -> pd.DataFrame:
     Examples
     --------
     >>> import pathlib, tempfile, scsig
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     file = pathlib.Path(folder, "signature.txt")
-    ...     _ = file.write_text("NAME\tT\tB\nCD3E\t90\t1\nCD19\t0\t40\n")
-    ...     scsig.io.read_signature(file)
+    >>> file = pathlib.Path(tempfile.mkdtemp(), "signature.txt")
+    >>> _ = file.write_text("NAME\tT\tB\nCD3E\t90\t1\nCD19\t0\t40\n")
+    >>> scsig.io.read_signature(file)
              T     B
     CD3E  90.0   1.0
     CD19   0.0  40.0
     """
     with reading(path) as file:
-        table = read_table(file, Options(**options))
+        table = read_table(file, Options(**options), of_types=True)
         if (types := table.obs.index).has_duplicates:
-            raise ValueError(
-                f"The cell types {listing(types[types.duplicated()].unique())} have several columns each. "
-                "For a table of labelled cells or samples, use `scsig.io.read_cibersortx_reference`."
-            )
+            seen = f"The cell types {listing(types[types.duplicated()].unique())} have several columns each."
+            raise ValueError(f"{seen} For labelled cells or samples, use `scsig.io.read_cibersortx_reference`.")
         if "" in types:
             raise ValueError("No header names the cell types.")
     return pd.DataFrame(table.values.T, table.var.index, types)
@@ -72,20 +68,18 @@ def read_cibersortx_reference(path: File, *, classes: File | None = None, **opti
     Examples
     --------
     >>> import pathlib, tempfile, scsig
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     file = pathlib.Path(folder, "cells.txt")
-    ...     _ = file.write_text("Gene\tT\tB\tT\nCD3E\t9\t0\t7\nCD19\t0\t4\t0\n")
-    ...     list(scsig.io.read_cibersortx_reference(file).obs["cell_type"])
+    >>> file = pathlib.Path(tempfile.mkdtemp(), "cells.txt")
+    >>> _ = file.write_text("Gene\tT\tB\tT\nCD3E\t9\t0\t7\nCD19\t0\t4\t0\n")
+    >>> list(scsig.io.read_cibersortx_reference(file).obs["cell_type"])
     ['T', 'B', 'T']
     """
     with reading(path) as file:
-        table = read_table(file, Options(**options))
-    names = table.obs.index
-    labels = pd.Categorical(_without_numbers(names) if classes is None else read_cibersortx_classes(classes))
-    if len(labels) != len(names):
+        table = read_table(file, Options(**options), of_types=True)
+    labels = pd.Categorical(_without_numbers(table.obs.index) if classes is None else read_cibersortx_classes(classes))
+    if len(labels) != len(names := table.obs.index):
         raise ValueError(f"{classes} has classes for {len(labels):,} samples, but {path} holds {len(names):,}.")
     obs = table.obs.set_axis(unique_names(names)).assign(**{keys.CELL_TYPE: labels})
-    return to_anndata(Table(table.values, obs, table.var))
+    return to_anndata(table._replace(obs=obs, layers={}))
 
 
 def _without_numbers(names: pd.Index) -> pd.Index:
@@ -110,10 +104,9 @@ def read_cibersortx_classes(path: File) -> pd.Series:
     Examples
     --------
     >>> import pathlib, tempfile, scsig
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     file = pathlib.Path(folder, "classes.txt")
-    ...     _ = file.write_text("T\t1\t1\t2\nB\t2\t2\t1\n")
-    ...     list(scsig.io.read_cibersortx_classes(file))
+    >>> file = pathlib.Path(tempfile.mkdtemp(), "classes.txt")
+    >>> _ = file.write_text("T\t1\t1\t2\nB\t2\t2\t1\n")
+    >>> list(scsig.io.read_cibersortx_classes(file))
     ['T', 'T', 'B']
     """
     with reading(path) as file:

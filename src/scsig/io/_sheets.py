@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from .._data.messages import listing
-from ._cells import as_annotation
 from ._files import File, find_delimiter, read_lines, reading
 from ._layout import first_lines, split
+from ._table import as_annotation
 
 # Where a formula could start: in a cell of its own, or in one that a spreadsheet splits off at another separator.
 _BEFORE_FORMULA = re.compile(r"(^|[,;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])")

@@ -19,7 +19,7 @@ GENE_COLUMN = re.compile(
 ROW_NUMBERS = re.compile(r"|id|x|v1|no|nr|row|index|unnamed0|column1")
 ANNOTATION_COLUMN = re.compile(
     r"(gene|exon|exonic|transcript|tx|eff|effective)?(length|len|size|width|start|end|stop)(bp|position)?"
-    r"|chr|chrom|chromosome|chromosomename|seqnames?|strand|tss|gccontent|percentgc|gcpercent|copies|taxid"
+    r"|(gene)?chr(om)?|chromosome|chromosomename|seqnames?|strand|tss|gccontent|percentgc|gcpercent|copies|taxid"
     r"|level|version|(row|grand)?(total|sum|mean|average|median)|description|transcriptids"
 )
 
@@ -36,9 +36,14 @@ _MEASURES = {  # The first that matches counts.
     "counts": r"((expected|est|raw|read).?)?counts?|num.?reads|unstranded",
     "forward": r"stranded.?first",
     "reverse": r"stranded.?second",
-    "annotation": r"[a-z]*(exons?|introns?|isoforms?|transcripts?|length|width|span|entrez|mappability)",
 }
 MAIN_MEASURES = ("counts", "tpm", "fpkm", "normalized")  # The first that a table has goes into X.
+ABOUT_GENES = (  # The words of which the names of annotation are made, such as "tx_span" or "nExons".
+    "genes?|genomic|tx|transcripts?|isoforms?|exons?|exonic|introns?|cds|utr|orf|protein|locus|region|chr|chrom|entrez"
+    "|gc|kb|bp|nt|aa|mw|bases?|pairs|len|length|size|span|width|start|begin|end|stop|position|coord|tss|tes|dist|distance"
+    "|n|nr|num|number|counts?|id|index|score|rank|level|version|tsl|flag|is|pct|percent|fraction|content|mappability"
+    "|rows?|total|sums?|means?|max|min|sd|se|var|eff|cv|stat|fc|ratio|vs|of|log|cpm|reads|expr|expressed|detected|samples"
+)
 ALIGNMENTS = (".bam", ".sam", ".cram")
 
 SUMMARY_ROW = re.compile(
