@@ -11,6 +11,7 @@ import numpy as np
 from .._arrays import Floats, Ints
 from .._linalg import invert
 from .._parallel import kernel
+from .compiling import inlined
 from .design import Design
 
 
@@ -32,19 +33,20 @@ def graph_of(design: Design) -> Graph:
     return Graph(design.n_types, design.n_studies, 0, design.unit_study, np.arange(design.n_units), design.type_start)
 
 
-@kernel
+@inlined
 def kept_covariance(graph: Graph, diagonal: Floats, coupling: Floats) -> Floats:
     """Return the covariance of the kept nodes, given a precision matrix as its ``diagonal`` and an entry per unit."""
-    matrix = np.zeros((graph.n_kept, graph.n_kept))
-    for kept in range(graph.n_kept):
-        matrix[kept, kept] = diagonal[graph.first_kept + kept]
-    for node in range(len(graph.start) - 1):
-        for one in range(graph.start[node], graph.start[node + 1]):
-            unit = graph.units[one]
-            share = coupling[unit] / diagonal[graph.first_eliminated + node]
-            for another in range(graph.start[node], graph.start[node + 1]):
-                other = graph.units[another]
-                matrix[graph.unit_kept[unit], graph.unit_kept[other]] -= share * coupling[other]
+    first_kept, n_kept, first_eliminated, unit_kept, units, start = graph
+    matrix = np.zeros((n_kept, n_kept))
+    for kept in range(n_kept):
+        matrix[kept, kept] = diagonal[first_kept + kept]
+    for node in range(len(start) - 1):
+        for one in range(start[node], start[node + 1]):
+            unit = units[one]
+            share = coupling[unit] / diagonal[first_eliminated + node]
+            for another in range(start[node], start[node + 1]):
+                other = units[another]
+                matrix[unit_kept[unit], unit_kept[other]] -= share * coupling[other]
     invert(matrix)
     return matrix
 
@@ -52,37 +54,39 @@ def kept_covariance(graph: Graph, diagonal: Floats, coupling: Floats) -> Floats:
 @kernel
 def solve(graph: Graph, diagonal: Floats, coupling: Floats, covariance: Floats, shift: Floats) -> Floats:
     """Return the inverse of the precision matrix times ``shift``. ``covariance`` is that of `kept_covariance`."""
-    reduced, solution = np.empty(graph.n_kept), np.zeros(len(shift))
-    for kept in range(graph.n_kept):
-        reduced[kept] = shift[graph.first_kept + kept]
-    for node in range(len(graph.start) - 1):
-        here = graph.first_eliminated + node
-        for one in range(graph.start[node], graph.start[node + 1]):
-            reduced[graph.unit_kept[graph.units[one]]] -= coupling[graph.units[one]] * shift[here] / diagonal[here]
-    for kept in range(graph.n_kept):
+    first_kept, n_kept, first_eliminated, unit_kept, units, start = graph
+    reduced, solution = np.empty(n_kept), np.zeros(len(shift))
+    for kept in range(n_kept):
+        reduced[kept] = shift[first_kept + kept]
+    for node in range(len(start) - 1):
+        here = first_eliminated + node
+        for one in range(start[node], start[node + 1]):
+            reduced[unit_kept[units[one]]] -= coupling[units[one]] * shift[here] / diagonal[here]
+    for kept in range(n_kept):
         total = 0.0
-        for other in range(graph.n_kept):
+        for other in range(n_kept):
             total += covariance[kept, other] * reduced[other]
-        solution[graph.first_kept + kept] = total
-    for node in range(len(graph.start) - 1):
-        total = shift[graph.first_eliminated + node]
-        for one in range(graph.start[node], graph.start[node + 1]):
-            total -= coupling[graph.units[one]] * solution[graph.first_kept + graph.unit_kept[graph.units[one]]]
-        solution[graph.first_eliminated + node] = total / diagonal[graph.first_eliminated + node]
+        solution[first_kept + kept] = total
+    for node in range(len(start) - 1):
+        total = shift[first_eliminated + node]
+        for one in range(start[node], start[node + 1]):
+            total -= coupling[units[one]] * solution[first_kept + unit_kept[units[one]]]
+        solution[first_eliminated + node] = total / diagonal[first_eliminated + node]
     return solution
 
 
 @kernel
 def variances(graph: Graph, diagonal: Floats, coupling: Floats, covariance: Floats) -> Floats:
     """Return the diagonal of the inverse of the precision matrix."""
+    first_kept, n_kept, first_eliminated, unit_kept, units, start = graph
     variance = np.empty(len(diagonal))
-    for kept in range(graph.n_kept):
-        variance[graph.first_kept + kept] = covariance[kept, kept]
-    for node in range(len(graph.start) - 1):
-        total = own = diagonal[graph.first_eliminated + node]
-        for one in range(graph.start[node], graph.start[node + 1]):
-            for another in range(graph.start[node], graph.start[node + 1]):
-                unit, other = graph.units[one], graph.units[another]
-                total += coupling[unit] * coupling[other] * covariance[graph.unit_kept[unit], graph.unit_kept[other]]
-        variance[graph.first_eliminated + node] = total / own**2
+    for kept in range(n_kept):
+        variance[first_kept + kept] = covariance[kept, kept]
+    for node in range(len(start) - 1):
+        total = own = diagonal[first_eliminated + node]
+        for one in range(start[node], start[node + 1]):
+            for another in range(start[node], start[node + 1]):
+                unit, other = units[one], units[another]
+                total += coupling[unit] * coupling[other] * covariance[unit_kept[unit], unit_kept[other]]
+        variance[first_eliminated + node] = total / own**2
     return variance

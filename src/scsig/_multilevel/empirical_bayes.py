@@ -61,7 +61,7 @@ def gradient_terms(counts: Floats, design: Design, prior: Hyperparameters, burst
 
     beliefs = inference.beliefs
     data_variance = 1 / np.fmax(beliefs.data_precision, _TINY)
-    _add_abundance_terms(beliefs.weight, beliefs.data_shift * data_variance, data_variance, prior, scales, terms)
+    _add_abundance_terms(beliefs.weight.copy(), beliefs.data_shift * data_variance, data_variance, prior, scales, terms)
     # Likewise one study cannot tell its effect from abundance.
     weight = beliefs.weight * (design.sum_by_type((table.n_samples > 0).astype(int)) > 1)[..., None]
     shape, rate, study_sd = prior.study_sd_shape, prior.study_sd_rate, np.fmax(beliefs.study_sd, _TINY)

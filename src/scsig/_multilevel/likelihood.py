@@ -7,12 +7,12 @@ This is the only step that reads counts. Everything after it works on a table of
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from .._arrays import Floats, Ints
 from .._parallel import kernel
+from .compiling import Record, Records, empty_records
 from .design import Design
 from .negative_binomial import BRACKET, PHI, THETA, empty_grid, joint_term, locate
 from .priors import Hyperparameters
@@ -23,33 +23,23 @@ _REACH_IN_SDS = 50.0
 _LONGEST_REACH = 40.0
 _ZEROS_PER_LOG = 6  # Zero counts share a logarithm through their product; more of them could overflow it.
 
-
-class Likelihood(NamedTuple):
-    """Each unit's likelihood at the nodes η = centre + scale × sinh(step × j), which reach far into heavy tails."""
-
-    # genes × units × nodes, in single precision
-    offset: Floats  # η - centre
-    log_mass: Floats  # log of the likelihood times the node's width; the largest of a unit is 0
-    excess: Floats  # E[φ - λ0 - κ - λ1 η | η]
-    squared_excess: Floats
-    # genes × units
-    centre: Floats
-    scale: Floats
-    step: Floats
-    n_samples: Ints  # that measured the gene; where it is 0, all else is too
+# A unit's likelihood at the nodes η = centre + scale × sinh(step × j), which reach far into heavy tails.
+_LIKELIHOOD = [
+    ("offset", np.float32, N_NODES),  # η - centre
+    ("log_mass", np.float32, N_NODES),  # log of the likelihood times the node's width; the largest is 0
+    ("excess", np.float32, N_NODES),  # E[φ - λ0 - κ - λ1 η | η]
+    ("squared_excess", np.float32, N_NODES),
+    ("centre", float),
+    ("scale", float),
+    ("step", float),
+    ("n_samples", np.int64),  # that measured the gene; where it is 0, all else is too
+]
 
 
-def tabulate(counts: Floats, design: Design, prior: Hyperparameters, burst: Floats | None = None) -> Likelihood:
-    """Tabulate the likelihood of genes × sorted samples. NaN is left out."""
-    burst = np.ones_like(counts) if burst is None else burst
+def tabulate(counts: Floats, design: Design, prior: Hyperparameters, burst: Floats) -> Records:
+    """Return the genes × units likelihoods of genes × sorted samples. NaN is left out."""
     intercept = prior.overdispersion_intercept + design.type_dispersion[design.unit_type]
-    shape = (len(counts), design.n_units)
-    parts: list[np.ndarray] = [
-        *np.zeros((4, *shape, N_NODES), np.float32),
-        *np.zeros((3, *shape)),
-        np.zeros(shape, np.int64),
-    ]
-    table = Likelihood(*parts)
+    table = empty_records((len(counts), design.n_units), _LIKELIHOOD)
     _tabulate(counts / burst, design.size_factor / burst, design.unit_start, intercept, prior, empty_grid(), table)
     return table
 
@@ -62,7 +52,7 @@ def _tabulate(
     intercept: Floats,
     prior: Hyperparameters,
     grid: Floats,
-    table: Likelihood,
+    table: Records,
 ) -> None:
     y, size = np.empty(counts.shape[1]), np.empty(counts.shape[1])
     expression, shear, trend, free_of_phi = np.empty(N_NODES), np.empty(N_NODES), np.empty(N_NODES), np.empty(N_NODES)
@@ -78,8 +68,8 @@ def _tabulate(
                 continue
             centre, sd = locate(y, size, n, intercept[unit], prior, grid)
             step = math.asinh(min(_REACH_IN_SDS, _LONGEST_REACH / sd) / 2) / (N_NODES / 2)
-            table.centre[gene, unit], table.scale[gene, unit], table.step[gene, unit] = centre, 2 * sd, step
-            table.n_samples[gene, unit] = n
+            likelihood = table[gene, unit]
+            likelihood.centre, likelihood.scale, likelihood.step, likelihood.n_samples = centre, 2 * sd, step, n
 
             # Zeros leave η free over a wide range. They need no Γ, so their grid of φ can follow its prior.
             following = prior.overdispersion_slope if total == 0 else 0.0
@@ -90,11 +80,11 @@ def _tabulate(
             for j in range(N_NODES):
                 expression[j], shear[j] = exp(centre + (1 + following) * scratch[j]), exp(-following * scratch[j])
             for j in range(N_NODES):
-                table.offset[gene, unit, j] = scratch[j]
+                likelihood.offset[j] = scratch[j]
                 trend[j] = central_trend + (prior.overdispersion_slope - following) * scratch[j]
                 free_of_phi[j] = log(free_of_phi[j]) + total * scratch[j]
             _log_joint(y, size, n, prior.overdispersion_sd, grid, expression, shear, trend, scratch, joint)
-            _sum_over_grid(grid, trend, free_of_phi, joint, scratch, table, gene, unit)
+            _sum_over_grid(grid, trend, free_of_phi, joint, scratch, likelihood)
 
 
 @kernel
@@ -135,21 +125,10 @@ def _log_joint(
 
 @kernel
 def _sum_over_grid(
-    grid: Floats,
-    trend: Floats,
-    free_of_phi: Floats,
-    joint: Floats,
-    peak: Floats,
-    table: Likelihood,
-    gene: int,
-    unit: int,
+    grid: Floats, trend: Floats, free_of_phi: Floats, joint: Floats, peak: Floats, likelihood: Record
 ) -> None:
-    """Integrate φ out of ``joint`` into the unit's tables."""
-    mass, excess, squared_excess = (
-        table.log_mass[gene, unit],
-        table.excess[gene, unit],
-        table.squared_excess[gene, unit],
-    )
+    """Integrate φ out of ``joint`` into the unit's ``likelihood``."""
+    mass, excess, squared_excess = likelihood.log_mass, likelihood.excess, likelihood.squared_excess
     for j in range(N_NODES):
         peak[j] = joint[0, j]
     for k in range(1, grid.shape[1]):

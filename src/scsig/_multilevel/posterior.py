@@ -126,12 +126,12 @@ def _summarise_studies(inference: MultistudyInference, design: Design, prior: Hy
     abundance = np.where(measured, average(weight[:, design.unit_type], _in_each_study(inference, design)), np.nan)
     overdispersion = _overdispersion(inference, abundance, design, prior)
     stray = sites.stray_variance[:, design.type_start[:-1]]
-    predictive = variances + of_studies + (shared.variance + stray + sample_variance(overdispersion))[..., None]
+    predictive = variances + of_studies + (beliefs.shared_variance + stray + sample_variance(overdispersion))[..., None]
     return Posterior(
         mean=mean,
-        sd=np.sqrt(variance + shared.variance),
+        sd=np.sqrt(variance + beliefs.shared_variance),
         conditional_sd=np.sqrt(variance - unseen_variance(design, prior)),
-        link_sd=np.sqrt(shared.link_variance + 0 * mean),
+        link_sd=np.sqrt(beliefs.link_variance + 0 * mean),
         study_sd=average(weight, np.sqrt(of_studies)),
         overdispersion=overdispersion,
         study_log_bayes_factor=np.where(n_studies > 1, beliefs.log_marginal - beliefs.log_evidence[..., 0], np.nan),
@@ -154,7 +154,7 @@ def _in_each_study(inference: MultistudyInference, design: Design) -> Floats:
     It starts from the type's mean and not from the unit's cavity, which can be far off in a gene that has not settled.
     """
     sites = inference.sites
-    expected = inference.beliefs.mean[:, design.unit_type] + sites.shared_mean[..., None]
+    expected = inference.beliefs.abundance[:, design.unit_type] + sites.shared_mean[..., None]
     noise = _own_variance(inference, design) + sites.shared_variance[..., None]
     return expected + noise * pass_through(sites.precision, sites.shift, expected, noise)[1]
 
@@ -169,8 +169,8 @@ def _given_shared_effects(inference: MultistudyInference, n_studies: Ints, desig
     own = _own_variance(inference, design)
     from_counts = 1 / design.sum_by_type(sites.precision / (1 + sites.precision * own)) - of_average
     from_prior = beliefs.prior_precision / (1 + beliefs.prior_precision * of_average)
-    pull = beliefs.prior_precision * beliefs.mean - beliefs.prior_shift
-    return beliefs.mean - inference.shared.seen[..., None] + of_average * pull, 1 / (1 / from_counts + from_prior)
+    pull = beliefs.prior_precision * beliefs.abundance - beliefs.prior_shift
+    return beliefs.abundance - beliefs.seen[..., None] + of_average * pull, 1 / (1 / from_counts + from_prior)
 
 
 def study_offset(posterior: Posterior, design: Design) -> Floats:
