@@ -251,6 +251,7 @@ WORKLOADS = {
     "get.differential_expression": on("compared", lambda d, _: get.differential_expression(d)),
     "get.fraction_intervals": on("deconvolved", lambda d, _: get.fraction_intervals(d)),
     "get.fractions": on("deconvolved", lambda d, _: get.fractions(d)),
+    "get.study_effects": on("fitted", lambda d, _: get.study_effects(d)),
     "get.label_mapping": on("fitted", lambda d, _: get.label_mapping(d)),
     "get.describe_reference": on("fitted", lambda d, _: get.describe_reference(d)),
     "get.marker_dict": on("fitted", lambda d, _: get.marker_dict(d)),

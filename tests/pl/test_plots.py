@@ -278,8 +278,8 @@ def test_sampler_diagnostics_set_divergent_estimates_apart(reference):
         pl.sampler_diagnostics(samples)
     for part, value in {"r_hat": 1.0, "ess": 900.0, "divergent": 0.0}.items():
         samples.varm[f"multilevel_{part}"] = samples.varm["multilevel_mean"] * 0 + value
-    samples.varm["multilevel_divergent"].iloc[0, 0], samples.varm["multilevel_r_hat"].iloc[0, 0] = 0.1, 1.3
-    assert pl.sampler_diagnostics(samples, show=False).lines[1].get_xydata().tolist() == [[900, 1.3]]
+    samples.varm["multilevel_divergent"].iloc[0, 0], samples.varm["multilevel_r_hat"].iloc[0, 0] = 0.125, 1.25
+    assert pl.sampler_diagnostics(samples, show=False).lines[1].get_xydata().tolist() == [[900, 1.25]]
 
 
 def test_bars_stack_each_samples_fractions_by_group(bulk):

@@ -66,6 +66,9 @@ def test_a_stored_reference_serves_every_call(results):
     reference = reference.copy()
     scsig.tl.rank_markers(reference, siblings=True, key_added="again")
     scsig.tl.adjust(reference, method="subtract")
+    effects = scsig.get.study_effects(reference)
+    assert effects.shape == reference.shape
+    assert 0.05 < effects.abs().mean(axis=None) < 1
     compact = scsig.get.compact_reference(reference)
     for key in ("rank_markers", "again"):
         whole, small = (scsig.get.markers(one, n=2, key=key) for one in (reference, compact))

@@ -76,7 +76,7 @@ def test_a_lone_study_adds_no_scatter():
     [
         ({"method": "combat"}, "must be one of"),
         ({"interval": 80}, "at most 1"),
-        ({"key_added": "study_effect"}, "overwrite"),
+        ({"key_added": "multilevel"}, "overwrite"),
     ],
 )
 def test_bad_options_are_refused(fit, options, message):

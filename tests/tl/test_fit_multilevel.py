@@ -107,7 +107,7 @@ def test_order_storage_and_threads_do_not_matter(fit, monkeypatch):
     monkeypatch.setattr("scsig._parallel.thread_count", lambda: 1 + 2 * (numba.config.NUMBA_NUM_THREADS == 1))
     other = fitted(shuffled)[fit.obs_names, fit.var_names]
     pd.testing.assert_frame_equal(scsig.get.posterior(other), scsig.get.posterior(fit), atol=1e-6)
-    np.testing.assert_allclose(other.layers["study_effect"], fit.layers["study_effect"], atol=1e-5)
+    np.testing.assert_allclose(scsig.get.study_effects(other), scsig.get.study_effects(fit), atol=1e-5)
 
 
 def test_unmeasured_is_left_out_and_zero_is_not():
@@ -120,7 +120,7 @@ def test_unmeasured_is_left_out_and_zero_is_not():
     assert table.loc[(fit.var_names[1], "B"), "mean"] < 1
     assert (table["q10"] < table["mean"]).equals(~unmeasured)
     assert (table["mean"] < table["q90"]).equals(~unmeasured)
-    np.testing.assert_array_equal(np.isnan(fit.layers["study_effect"]), np.isnan(samples.X))
+    np.testing.assert_array_equal(np.isnan(scsig.get.study_effects(fit)), np.isnan(samples.X))
 
 
 def test_zeros_of_a_sparse_outer_join_make_no_markers():
@@ -161,7 +161,7 @@ def test_samples_without_labels_or_counts_are_reported():
     with pytest.warns(UserWarning, match="left out") as caught:
         fit = fitted(samples)
     assert [samples.obs_names[k] in str(caught[k].message) for k in range(2)] == [True, True]
-    assert np.isnan(fit.layers["study_effect"][:2]).all()
+    assert scsig.get.study_effects(fit)[:2].isna().all(axis=None)
     expected = fitted(samples[2:].copy()).varm["multilevel_mean"]
     pd.testing.assert_frame_equal(fit.varm["multilevel_mean"], expected)
 

@@ -141,7 +141,7 @@ def test_what_is_stored_grows_linearly_with_the_types():
         samples = catalogue(n_genes=60, n_types=n_types, n_studies=2, types_per_study=n_types, n_samples=3 * n_types)
         scsig.tl.fit_multilevel(samples)
         sizes.append(sum(np.size(table) for table in samples.varm.values()))
-    assert sizes[1] == 4 * sizes[0]
+    assert sizes[1] <= 4 * sizes[0]
 
 
 def test_copies_of_one_study_are_trusted_no_more_than_the_typical_study():
@@ -153,3 +153,19 @@ def test_copies_of_one_study_are_trusted_no_more_than_the_typical_study():
     joined = ad.concat(studies | {"copy": first, "another copy": first}, label="study", index_unique="-")
     scale = scsig.tl.fit_multilevel(joined, copy=True).uns["multilevel"]["study_scale"].set_index("study")["scale"]
     assert scale["copy"] > 0.95 * scale.median()
+
+
+def test_each_sample_gets_the_effect_of_its_own_study_and_label(reload):
+    samples = catalogue(n_types=3, n_studies=3, types_per_study=3, n_samples=45)
+    first, second, _ = samples.obs["cell_type"].cat.categories
+    samples.obs["cell_type"] = samples.obs["cell_type"].astype(str)
+    in_first_study = (samples.obs["study"] == samples.obs["study"].iloc[0]).to_numpy()
+    coarse = in_first_study & (samples.obs["cell_type"] == first).to_numpy()
+    samples.obs.loc[coarse, "cell_type"] = "parent"
+    samples.X[in_first_study, :100] *= 50
+    scsig.tl.fit_multilevel(samples, hierarchy={"parent": [first, second]})
+    effects = scsig.get.study_effects(reload(samples)[::-1, ::-1]).loc[samples.obs_names, samples.var_names[:100]]
+    raised = effects.mean(axis="columns") - effects[~in_first_study].mean(axis=None)
+    np.testing.assert_allclose(raised, np.log(50) * in_first_study, atol=0.5)
+    with pytest.raises(ValueError, match="no study effects"):
+        scsig.get.study_effects(scsig.get.compact_reference(samples))

@@ -323,10 +323,6 @@ def test_a_type_of_three_cells_gets_an_interval_that_covers(cells, deconvolve, d
 def test_the_study_effects_of_a_join_give_back_its_counts(real):
     """These genes do not settle, with next to no counts in one of the studies."""
     samples = real("bed/references/pbmc3k+hao+kang")
-    genes = ["TMPO", "MRPS35", "APEX1", "ZSWIM7", *samples.var_names[:200]]
-    assert (
-        np.nanmax(
-            np.abs(fitted(samples, genes=genes).layers["study_effect"][:, samples.var_names.get_indexer(genes[:4])])
-        )
-        < 3
-    )
+    genes = ["TMPO", "MRPS35", "APEX1", "ZSWIM7"]
+    effects = scsig.get.study_effects(fitted(samples, genes=[*genes, *samples.var_names[:200]]))
+    assert effects[genes].abs().max(axis=None) < 3

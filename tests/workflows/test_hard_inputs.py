@@ -126,7 +126,7 @@ def test_an_outer_join_of_sorted_samples_makes_no_markers_however_it_is_stored(s
 
 def test_zeros_can_be_kept(samples):
     samples.X[(samples.obs["study"] == samples.obs["study"].iloc[-1]).to_numpy(), :60] = 0
-    assert np.isfinite(fitted(samples, infer_unmeasured=False).layers["study_effect"]).all()
+    assert np.isfinite(scsig.get.study_effects(fitted(samples, infer_unmeasured=False)).to_numpy()).all()
 
 
 @pytest.mark.parametrize("n_cells", [1, 10])

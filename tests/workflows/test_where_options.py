@@ -93,6 +93,7 @@ CALLS = (
     | on("reference", "pp.drop_redundant_samples", given(max_correlation=0.5))
     | on("reference", "tl.fit_multilevel tl.adjust tl.rank_markers")
     | on("reference", "tl.signature", given(n_genes=9, method="markers"))
+    | on("reference", "get.study_effects")
     | on("reference", "get.markers get.marker_dict get.marker_net get.posterior get.label_mapping")
     | on("reference", "get.compact_reference get.describe_reference")
     | on("reference", "get.contrast", given(first="T", second="B"))
@@ -143,7 +144,7 @@ def content(thing):
 
 def default_name(slot):
     slot = slot.removeprefix("my_").replace("kind", "cell_type").replace("laboratory", "study")
-    return slot.replace("multilevel_study_effect", "study_effect").replace("rank_markers_second", "second")
+    return slot.replace("rank_markers_second", "second")
 
 
 def outcome(analysis, name, folder, contain):

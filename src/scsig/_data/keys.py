@@ -47,7 +47,6 @@ RNA_PER_CELL = ("rna_per_cell", "rna_per_cell_sd")  # obs of a reference: as mea
 MEASURED = "measured"  # varm, genes × studies
 MEASURED_AS = "measured_as"  # obs: which column of that table a row belongs to, even after its study is renamed
 EFFECTIVE_CELLS = "effective_cells"  # layers: (Σ y)² / Σ y² over the cells of a pseudobulk
-STUDY_EFFECT = "study_effect"  # layers
 SECOND_FOLD_CHANGE = "second_fold_change"  # varm
 
 # HDF5 and zarr read slashes as paths, and reserve names that start with a dot or underscore.

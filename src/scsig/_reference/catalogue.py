@@ -1,7 +1,7 @@
 """Fit every cut of the hierarchy, and lay the outcome out for storing."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,8 @@ from .._multilevel.posterior import Posterior
 from . import reference
 from .labels import propose_labels
 from .samples import Cut, Labels, cut_hierarchy, usable_nodes
-from .tables import FittedCut, node_constants, node_tables, study_effects
-from .units import cells_of, describe_units
+from .tables import FittedCut, node_constants, node_tables, unit_effects
+from .units import cells_of, describe_units, unit_of_samples
 
 # A gene in a few thousand may still jitter by a few hundredths of an SD after the last sweep.
 _TOLERABLE_UNCONVERGED = 0.05
@@ -55,7 +55,7 @@ class Options:
 
 def fit_catalogue(catalogue: Catalogue, options: Options, key: str) -> storage.Result:
     """Return the fit, to be stored under ``key``. Size factors are the caller's to store."""
-    source, labels, counts = catalogue.source, catalogue.labels, catalogue.counts.values
+    source, labels = catalogue.source, catalogue.labels
     node = usable_nodes(labels, catalogue.size_factor)
     tree = labels.hierarchy.restricted_to(node.dropna())
     cuts = cut_hierarchy(node, labels.study, catalogue.size_factor, tree)
@@ -66,7 +66,8 @@ def fit_catalogue(catalogue: Catalogue, options: Options, key: str) -> storage.R
     tables = node_tables(fits)
     units = describe_units(source, node, labels.study, catalogue.size_factor, catalogue.counts_per_cell)
     _name_lookalikes(tables[reference.MEAN][fits[-1].nodes], units)
-    result = reference.reference_result(
+    tables[reference.UNIT_EFFECTS] = unit_effects(fits, unit_of_samples(units, node, labels.study))
+    return reference.reference_result(
         key,
         tables,
         origin=catalogue.origin,
@@ -89,8 +90,6 @@ def fit_catalogue(catalogue: Catalogue, options: Options, key: str) -> storage.R
         **node_constants(fits, cells_of(source)),
         **reference.describe_samples(source, label_columns, tree),
     )
-    effect_slot = keys.own_slot(keys.STUDY_EFFECT, key, keys.MULTILEVEL)
-    return replace(result, layers={effect_slot: study_effects(fits, counts.shape)})
 
 
 def _fit_cut(catalogue: Catalogue, cut: Cut, options: Options) -> FittedCut:

@@ -26,7 +26,10 @@ STUDY_SHARE, STUDY_LOG_BAYES_FACTOR = "study_share", "study_log_bayes_factor"
 R_HAT, ESS, DIVERGENT = "r_hat", "ess", "divergent"
 TABLES = (MEAN, SD, STUDY_SD, OVERDISPERSION, *QUANTILES, STUDY_SHARE, STUDY_LOG_BAYES_FACTOR, R_HAT, ESS, DIVERGENT)
 # Plain arrays of genes × the nodes that the record lists: two for `_multilevel.contrasts`, one for `Reference`.
+# Linked nodes have the same offset, so they share a column of it.
 ARRAYS = CONDITIONAL_SD, LINK_SD, STUDY_OFFSET = "conditional_sd", "link_sd", "study_offset"
+# A plain array of genes × the rows of the record's "units": each study's effect on each of its types.
+UNIT_EFFECTS = "unit_effects"
 # In a compact reference only, a plain array that tells whether two studies measured a gene in a node.
 REPLICATED = "replicated"
 # A column of var, as scanpy reads it from 10x files. A compact reference stores the ids as bytes, which compress.
@@ -116,6 +119,9 @@ def reference_result(
         "totals": _totals(tables[MEAN].to_numpy(), tables.get(STUDY_OFFSET, 0)),
         "nodes": tables[MEAN].columns.to_numpy(dtype=object),
     }
+    if (offset := tables.get(STUDY_OFFSET)) is not None:
+        record["offset_column"] = pd.factorize(pd.Series([column.tobytes() for column in offset.T]))[0]
+        tables = {**tables, STUDY_OFFSET: offset.take(np.unique(record["offset_column"], return_index=True)[1], axis=1)}
     return storage.Result(
         key,
         uns={name: value for name, value in record.items() if value is not None},
@@ -151,7 +157,8 @@ def load_reference(source: Source, key: str = keys.MULTILEVEL, nodes: Sequence[s
     if len(unknown := chosen.difference(stored)):
         raise unknown_name("cell type", unknown[0], stored)
     positions = stored.get_indexer(chosen)
-    arrays.setdefault(STUDY_OFFSET, np.zeros(arrays[MEAN].shape, np.float16))
+    offset = arrays.get(STUDY_OFFSET, np.zeros(arrays[MEAN].shape, np.float16))
+    arrays[STUDY_OFFSET] = offset[:, record.get("offset_column", slice(None))]
     # Each type's values lie side by side, as contrasts read them.
     parts = {
         part: np.asfortranarray(arrays[part][:, positions], float) for part in (*_ESSENTIAL, *ARRAYS) if part in arrays

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._arrays import Floats
+from .._arrays import Floats, Ints
 from .._multilevel.contrasts import cluster_variance, link_correlation, unseen_variance
 from .._multilevel.design import Design
 from .._multilevel.posterior import Posterior, study_offset
@@ -16,7 +16,6 @@ from . import reference
 _STEP_OF_AN_OFFSET = 2.0**-6
 _BITS_OF_A_SPREAD = 7
 _RANGE_OF_OVERDISPERSION = 2.0**-14, 2.0**15  # that of half precision
-_PRECISION = {reference.MEAN: np.float64} | dict.fromkeys(reference.ARRAYS, np.float16)
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,8 @@ def node_tables(cuts: list[FittedCut]) -> dict[str, Any]:
     parts: dict[str, Floats] = {}
     for cut in cuts:
         for part, values in _parts(cut).items():
-            table = parts.setdefault(part, np.empty((len(values), len(nodes)), _PRECISION.get(part, np.float32)))
+            precision = np.float16 if part in reference.ARRAYS else np.float32
+            table = parts.setdefault(part, np.empty((len(values), len(nodes)), precision))
             table[:, nodes.get_indexer(cut.nodes)] = values
     return {
         part: values if part in reference.ARRAYS else pd.DataFrame(values, columns=nodes)
@@ -56,13 +56,12 @@ def node_constants(cuts: list[FittedCut], n_cells: Floats) -> dict[str, Floats]:
     return {"unseen_variance": unseen, "type_dispersion": dispersion, "link_correlation": correlation}
 
 
-def study_effects(cuts: list[FittedCut], shape: tuple[int, ...]) -> Floats:
-    """Give each sample the effect on its own unit, in the finest cut that holds it."""
-    effects = np.full(shape, np.nan, dtype=np.float32)
+def unit_effects(cuts: list[FittedCut], sample_unit: Ints) -> Floats:
+    """Return the study effects of genes × units, each from the finest cut that holds the unit's samples."""
+    effects = np.empty((len(cuts[0].posterior.mean), sample_unit.max() + 1), np.float16)
     for cut in cuts:
-        by_unit = np.ascontiguousarray(cut.posterior.study_effect.T)
-        for sample, unit in zip(cut.design.samples, cut.design.sample_unit, strict=True):
-            effects[sample] = by_unit[unit]
+        units, first = np.unique(sample_unit[cut.design.samples], return_index=True)
+        effects[:, units] = cut.posterior.study_effect[:, cut.design.sample_unit[first]]
     return effects
 
 
@@ -74,7 +73,7 @@ def _parts(cut: FittedCut) -> dict[str, Floats]:
     """Name the posterior's tables. Those that a compact reference keeps are rounded, so that they compress well."""
     posterior = cut.posterior
     parts = {
-        reference.MEAN: posterior.mean.astype(np.float32),
+        reference.MEAN: posterior.mean,
         reference.SD: posterior.sd,
         reference.CONDITIONAL_SD: _rounded(posterior.conditional_sd),
         reference.LINK_SD: _rounded(posterior.link_sd),

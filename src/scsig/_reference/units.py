@@ -47,6 +47,12 @@ def describe_units(
     return rows.groupby([keys.CELL_TYPE, keys.STUDY], as_index=False).sum().rename(index=str)
 
 
+def unit_of_samples(units: pd.DataFrame, node: pd.Series, study: pd.Series) -> Ints:
+    """Return each sample's row of ``units``, or -1."""
+    rows = pd.MultiIndex.from_frame(units[[keys.CELL_TYPE, keys.STUDY]].astype(object))
+    return rows.get_indexer(pd.MultiIndex.from_arrays([node.to_numpy(object), study.to_numpy(object)]))
+
+
 def cell_counts(units: pd.DataFrame, cell_types: pd.Index, counts_at_unit_depth: Floats) -> CellCounts:
     """Return the entries of ``cell_types``, given each type's total count at size factor 1."""
     units = units[(units[keys.N_CELLS] > 0) & units[keys.CELL_TYPE].isin(cell_types)]

@@ -17,3 +17,4 @@ from ._posterior import posterior as posterior
 from ._purified import profiles as profiles
 from ._purified import purified as purified
 from ._purified import purified_mudata as purified_mudata
+from ._study_effects import study_effects as study_effects

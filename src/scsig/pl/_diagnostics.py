@@ -11,6 +11,7 @@ from .._arrays import Bools, Floats
 from .._data import deconvolved, keys, storage
 from .._data.source import Data, Source
 from .._reference.reference import DIVERGENT, ESS, MEAN, R_HAT, read_part
+from .._reference.study_effects import read_study_effects
 from . import _canvas as canvas
 from ._catalogue import Catalogue
 from ._colours import Groups, Palette, groups_of
@@ -64,7 +65,7 @@ def fit_diagnostics(
         raise ValueError(f"uns[{key!r}] was not fitted to samples, so there are none to diagnose.")
     groups = catalogue.groups(color or catalogue.cell_type_key, palette)
     counts = source.dense(catalogue.reference.layer)
-    effects = np.asarray(source.matrix(keys.own_slot(keys.STUDY_EFFECT, key, keys.MULTILEVEL)))
+    effects = read_study_effects(source, key)
     distances = np.full((2, len(counts)), np.nan)
     for node, mean in read_part(source, key, MEAN).items():
         own = (catalogue.node == node).to_numpy()

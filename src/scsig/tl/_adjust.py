@@ -14,6 +14,7 @@ from .._data.source import Data, Source
 from .._reference.adjustment import draw_samples, subtract_study_effects
 from .._reference.reference import fitted_nodes, fitted_size_factors, load_reference, made_from
 from .._reference.samples import read_counts
+from .._reference.study_effects import read_study_effects
 
 
 def adjust(
@@ -75,14 +76,13 @@ def adjust(
     if not 0 < interval <= 1:
         raise ValueError(f"`interval` must be above 0 and at most 1, not {interval}.")
     reference = load_reference(source, key)
-    effect_slot = keys.own_slot(keys.STUDY_EFFECT, key, keys.MULTILEVEL)
     if reference.cell_type_key is None:
         raise ValueError(f"uns[{key!r}] is compact or was not fitted to samples, so there are none to adjust.")
-    if key_added in (key, effect_slot, reference.layer):
+    if key_added in (key, reference.layer):
         raise ValueError(f"`key_added={key_added!r}` would overwrite the fit or its counts.")
     require_memory(12.0 * source.adata.n_obs * source.adata.n_vars, "The adjusted layer", "Work on fewer genes.")
 
-    study_effect = np.asarray(source.matrix(effect_slot))
+    study_effect = read_study_effects(source, key)
     if method == "subtract":
         adjusted = subtract_study_effects(
             read_counts(source, reference.layer), study_effect, fitted_size_factors(source, key)

@@ -113,8 +113,8 @@ def fit_multilevel(
         Plain arrays from which other calls work out contrasts and the prior of deconvolution.
     ``varm["multilevel_r_hat"]``, ``varm["multilevel_ess"]``, ``varm["multilevel_divergent"]``
         With NUTS: R-hat and bulk effective sample size of α, and the share of divergent transitions.
-    ``layers["study_effect"]``
-        The effect of each sample's study on its type, on the log scale.
+    ``varm["multilevel_unit_effects"]``
+        The effect of each study on each of its types. Read it with :func:`scsig.get.study_effects`.
     ``obs["size_factor"]``, ``obs["multilevel_own_size_factor"]``
         Computed as in :func:`scsig.pp.size_factors`, unless you gave the first; yours are then copied to
         ``obs["multilevel_given_size_factor"]``. The fit reads its copy, and leaves ``obs["size_factor"]`` as it is
