@@ -109,6 +109,15 @@ def test_a_sample_with_unsure_fractions_weighs_less(bulk):
     assert abs(doubted - clean) < abs(trusted - clean) / 2
 
 
+def test_errors_that_grow_with_the_fraction_do_not_shrink_a_change_in_abundance():
+    world = World(n_samples=200, seed=20, concentration=(1.5,) * 5, more=3)
+    bulk = world.bulk(purify=False)
+    fractions = scsig.get.fractions(bulk).to_numpy()
+    bulk.obsm["blade_own_covariance"] = (fractions[:, :, None] ** 2 * np.eye(5)).reshape(200, -1)
+    logs = pd.DataFrame(np.log2(world.amounts)).groupby(world.case).mean().diff().iloc[1]
+    assert abundance(bulk).at["A", "log2_fold_change"] == pytest.approx(logs[0] - logs[1:].mean(), abs=0.15)
+
+
 def test_changes_are_found_in_their_type_with_their_size(world, bulk):
     calls = world.calls(bulk)
     true = calls.query("truth != 0")

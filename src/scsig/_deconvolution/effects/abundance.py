@@ -41,15 +41,18 @@ def abundance_effects(
     logs = np.log(totals[:, is_type] + priors.FRACTION_FLOOR)
     scale = np.exp(np.median(logs - logs.mean(axis=0), axis=1, keepdims=True))
     logs = np.log(totals / scale + priors.FRACTION_FLOOR)
-    # Relative to the usual fraction, since a weight that followed the sample's own would favour high values.
-    log_variance = comparison.averaged(variance / np.exp(2 * logs.mean(axis=0)) / scale**2)
+    # A type's error grows with its fraction, and weights that followed it would favour some values over others. So
+    # a sample is as unsure in every type as in its median one.
+    log_variance = variance / np.exp(2 * logs) / scale**2
+    usual = np.median(log_variance, axis=0).clip(min=1e-12)
+    log_variance = comparison.averaged(np.outer(np.median((log_variance / usual)[:, is_type], axis=1), usual))
     logs, log_variance = comparison.averaged(logs), log_variance * comparison.members.power(2).sum(axis=1)[:, None]
     comparison = comparison.weighted_by(logs[:, is_type].T)
     fits = [_regress(*columns, comparison) for columns in zip(logs.T, log_variance.T, strict=True)]
     effect, errors = (np.array(part) for part in zip(*fits, strict=True))
     against_typical = np.eye(len(members)) - _typical(effect, np.sum(errors**2, axis=1), totals.mean(axis=0) * is_type)
     effect, sd = against_typical @ effect, np.linalg.norm(against_typical @ errors, axis=1).clip(min=1e-9)
-    freedom = 1 / (_fewness(comparison) + 1 / priors.NOISE_FREEDOM)
+    freedom = 1 / _fewness(comparison)
     pvalue = 2 * stats.t.sf(np.abs(effect) / sd, freedom)
     margin = sd * stats.t.ppf((1 + level) / 2, freedom)
     qvalue = pvalue.copy()
