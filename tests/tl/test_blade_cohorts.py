@@ -1,5 +1,7 @@
 """Real cohorts that are foreign, incomplete, repeated or gappy."""
 
+from functools import cache
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -28,6 +30,18 @@ def pbmc3k(real):
 
 
 @pytest.fixture(scope="module")
+def of_bed(real):
+    @cache
+    def reference(name):
+        samples = real(f"bed/references/{name}")
+        if samples.uns.get("unit", "").startswith("mean profiles"):
+            return scsig.pp.reference_from_profiles(samples)
+        return scsig.tl.fit_multilevel(samples, copy=True)
+
+    return reference
+
+
+@pytest.fixture(scope="module")
 def finotello(real):
     return real("bed/cohorts/finotello")
 
@@ -47,6 +61,21 @@ def test_a_reference_of_another_tissue_is_refused(real, data_dir, pbmc3k, finote
             scsig.tl.blade(bulk, reference)
         assert "blade" not in bulk.uns
     np.testing.assert_allclose(scsig.get.fractions(deconvolved(brain, pbmc3k, check_reference=False)).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize(
+    ("cohort", "reference"),
+    [("retina_guo_bulk2", "hao"), ("sdy420", "brain_darmanis_pseudobulk"), ("cmipb_2020", "retina_lukowski_ref")],
+)
+def test_a_shared_type_or_a_short_table_does_not_make_another_tissue_pass(real, of_bed, cohort, reference):
+    with pytest.raises(ValueError, match="does not describe these samples"):
+        deconvolved(real(f"bed/cohorts/{cohort}")[:12], of_bed(reference))
+
+
+@pytest.mark.parametrize(("cohort", "n_samples"), [("cmipb_2022", 1), ("tcga_kich", 30)])
+def test_a_short_table_or_a_tumour_with_few_immune_cells_is_not_refused(real, of_bed, cohort, n_samples):
+    bulk = deconvolved(real(f"bed/cohorts/{cohort}")[:n_samples], of_bed("hao"))
+    assert (bulk.obs["blade_unexplained"].mean() > 0.7) == cohort.startswith("tcga")
 
 
 @pytest.mark.parametrize("n_foreign", [2, 9, 18])
@@ -72,9 +101,24 @@ def test_a_complete_reference_leaves_nearly_nothing_unexplained(real, pbmc3k, fi
 @pytest.mark.parametrize(
     ("cohort", "reference"), [("sdy420", "pbmc3k"), ("brain_recide_snsum", "brain_darmanis_pseudobulk")]
 )
-def test_another_platform_does_not_pass_for_unexplained_content(real, cohort, reference):
-    reference = scsig.tl.fit_multilevel(real(f"bed/references/{reference}"), copy=True)
-    assert deconvolved(real(f"bed/cohorts/{cohort}"), reference).obs["blade_unexplained"].max() < 0.05
+def test_another_platform_does_not_pass_for_unexplained_content(real, of_bed, cohort, reference):
+    assert deconvolved(real(f"bed/cohorts/{cohort}"), of_bed(reference)).obs["blade_unexplained"].max() < 0.05
+
+
+def test_one_sample_from_another_platform_is_not_unexplained(real, pbmc3k, of_bed):
+    for bulk, reference in [(real("bulk/hoek"), of_bed("kang")), (real("bed/cohorts/sdy420")[:8], pbmc3k)]:
+        for name in bulk.obs_names[::3]:
+            assert deconvolved(bulk[[name]], reference).obs["blade_unexplained"].item() < 0.05
+    with pytest.warns(UserWarning, match="cannot be told from a change of platform"):
+        retina = deconvolved(real("bed/cohorts/retina_guo_bulk2")[:1], of_bed("retina_guo_ref1"))
+    assert retina.obs["blade_unexplained"].item() < 0.05
+
+
+@pytest.mark.parametrize(("study", "sorted_type"), [("hoek", "natural_killer"), ("linsley", "NK")])
+def test_an_odd_sample_of_a_known_type_is_not_unexplained(real, pbmc3k, finotello, study, sorted_type):
+    sorted_cells = real(f"sorted/{study}")
+    joined = ad.concat([finotello, sorted_cells[sorted_cells.obs["cell_type"] == sorted_type][:1]])
+    assert deconvolved(joined, pbmc3k).obs["blade_unexplained"].iloc[-1] < 0.05
 
 
 def test_stressed_blood_has_no_tumour(real, pbmc3k):

@@ -12,19 +12,19 @@ import numpy as np
 from .._arrays import Bools, Ints
 from . import priors
 from .inputs import Prior
-from .standards import FAINT, Standards, nearest_standards
+from .standards import FAINT, Likeness, nearest_standards
 
 _FILLED_MARKERS = 100  # For each type.
 
 
-def with_markers_of_apart(prior: Prior, standards: Iterable[Standards], is_apart: Bools) -> tuple[Prior, Ints]:
+def with_markers_of_apart(prior: Prior, likenesses: Iterable[Likeness], is_apart: Bools) -> tuple[Prior, Ints]:
     """Mend the other types' values in the markers of each type that ``is_apart``, and return the genes with gaps."""
     if not is_apart.any():
         return prior, np.array([], dtype=int)
     standard = np.full_like(prior.log_mean, np.nan)
-    for index, (each, column) in nearest_standards(standards, prior.log_mean).items():
-        genes = np.flatnonzero((each.rows >= 0) & ~is_apart[index])
-        standard[each.rows[genes], index] = each.prior.log_mean[genes, column] + each.log_scale(prior.log_mean)
+    for index, (likeness, column) in nearest_standards(likenesses).items():
+        if not is_apart[index]:
+            standard[likeness.rows[likeness.shared], index] = likeness.log_profiles(likeness.shared)[:, column]
     either, least = np.fmax(prior.log_mean, standard), np.log(priors.MISSING_MARKER_CONTRAST)
     apart, gaps = prior.log_mean[:, is_apart], np.isnan(prior.log_mean) & ~is_apart
     seems_marker = np.fmax.reduce(apart, axis=1) > np.fmax.reduce(prior.log_mean[:, ~is_apart], axis=1) + least

@@ -17,6 +17,7 @@ from .inputs import Samples
 from .likelihood import PSEUDO_READS, OpenEvidence
 from .model import Components, Model
 from .posterior import open_log_odds_slope
+from .simplex import softmax_slopes
 
 _NODES = np.array([-3.6, -2, -1.15, -0.55, 0, 0.55, 1.15, 1.8, 2.7, 4, 6.5], dtype=np.float32)[:, None]
 _NEGLIGIBLE_SHARE = 1e-3  # Of open content, below which one node is enough.
@@ -150,7 +151,7 @@ class CentrePrior:
         gradient, curvature = np.zeros(len(shares)), np.diag(_HELD * (self.concentration == 0))
         for part, alpha in ((within, self.concentration * ~self.is_open), (shares, between)):
             gradient += alpha - alpha.sum() * part
-            curvature += alpha.sum() * (np.diag(part) - np.outer(part, part))
+            curvature += alpha.sum() * softmax_slopes(part[None])[0]
         return gradient, curvature
 
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._arrays import Bools, Floats, Ints
-from . import gene_choice
+from . import gene_choice, presence
+from .blood_genes import BloodGenes
 from .centre import Centre
 from .contrasts import sharpen
 from .detection import FOREIGN_SHARE, Detector
 from .fit import fit_cohort
 from .inputs import Cohort, Prior, Samples
-from .model import Components, build_model
+from .model import Components, Model, build_model
 from .posterior import Amounts, Learnt, fit_amounts
 from .representatives import representatives
 
@@ -28,6 +29,7 @@ class Problem:
     cohort: Cohort
     columns: Ints  # of the bulk: the genes that fractions may rest on
     prior: Prior  # of those genes, without gaps
+    blood: BloodGenes
     components: Components
     detector: Detector | None  # None if the reference is not to be checked.
 
@@ -43,6 +45,7 @@ class Lesson:
     teachers: Ints  # the samples that it was learnt from
     odd: Bools  # samples: far from the rest, and so without a say
     converged: bool
+    doubtful_share: float = 0.0  # Of open content that the samples were too few to confirm or rule out.
 
 
 class UndescribedError(Exception):
@@ -51,12 +54,27 @@ class UndescribedError(Exception):
 
 def learn(problem: Problem, known_open: Floats) -> Lesson:
     """Learn the cohort from its typical samples."""
-    cohort, columns, components = problem.cohort, problem.columns, problem.components
+    cohort, columns, components, detector = problem.cohort, problem.columns, problem.components, problem.detector
     prior, candidates = _sharpened(problem.prior, components)
-    model, merits = build_model(prior, components), np.zeros(len(columns))
+    model, merits = build_model(prior, components, problem.blood.excess), np.zeros(len(columns))
     merits[candidates] = gene_choice.marker_merits(prior.of_genes(candidates), components)
-    telling = columns[gene_choice.heaviest(merits + gene_choice.background_merits(model.abundance))[::2]]
-    teachers, odd = _teachers(problem, cohort.take(telling))
+    telling = cohort.take(columns[gene_choice.heaviest(merits + gene_choice.background_merits(model.abundance))[::2]])
+    eligible = ~cohort.failed
+    for _ in range(2):
+        lesson = _learn_from(problem, model, merits, representatives(telling, eligible), known_open)
+        if detector is None or detector.describes(cohort, lesson.teachers, lesson.centre.shares):
+            return lesson
+        # Where most samples are of another tissue, the few that the reference describes were taken for the odd ones.
+        eligible = lesson.odd & ~cohort.failed
+        if eligible.sum() < 2:
+            break
+    raise UndescribedError
+
+
+def _learn_from(
+    problem: Problem, model: Model, merits: Floats, chosen: tuple[Ints, Bools], known_open: Floats
+) -> Lesson:
+    cohort, columns, components, (teachers, odd) = problem.cohort, problem.columns, problem.components, chosen
     samples = cohort.take(columns, teachers)
     usable = np.flatnonzero(_is_usable(samples))
     if len(usable) < len(components):
@@ -64,52 +82,48 @@ def learn(problem: Problem, known_open: Floats) -> Lesson:
     model, samples = model.of_genes(usable), samples.of_genes(usable)
     is_open, known = components.is_open, np.flatnonzero(np.isfinite(known_open))
     is_added = is_open | ~components.is_type
-    fit = fit_cohort(model, samples, merits[usable], has_open=components.is_named or len(known) > 0)
+    needed = 0 if len(known) else presence.needed_signs(components, len(teachers), problem.blood.share)
+    fit = fit_cohort(model, samples, merits[usable], needed)
     columns, open_rna = columns[usable[fit.genes]], np.ones(1)
     if len(known):
         free = fit_amounts(cohort.take(columns, known), fit.learnt, np.full(len(known), np.nan)).values
         open_rna = _odds(known_open[known].mean()) / _odds(np.mean(free @ is_open / free.sum(axis=1)))
     elif fit.centre.shares @ is_added > _NEGLIGIBLE_SHARE:
         open_rna *= _open_rna_per_unit(fit.amounts, is_added, cohort.totals(teachers))
-    return Lesson(fit.learnt, columns, fit.centre, np.where(is_added, open_rna, 1), teachers, odd, fit.converged)
+    rna_per_unit, doubtful = np.where(is_added, open_rna, 1), fit.signs.doubtful_share(len(teachers))
+    return Lesson(fit.learnt, columns, fit.centre, rna_per_unit, teachers, odd, fit.converged, doubtful)
 
 
-def fit_samples(problem: Problem, lesson: Lesson, known_open: Floats) -> tuple[Amounts, Floats]:
-    """Fit each sample by itself. One that fits badly and shows none of the reference's types is of another tissue.
-
-    ``known_open`` holds the share of RNA that the user knows to be unexplained, or NaN. It is returned with the
-    share of such foreign samples filled in.
-    """
-    cohort, samples, detector = problem.cohort, problem.cohort.take(lesson.columns), problem.detector
+def fit_samples(problem: Problem, lesson: Lesson, known_open: Floats) -> Amounts:
+    """Fit each sample by itself. ``known_open`` holds the share of RNA that is known to be unexplained, or NaN."""
+    cohort, samples = problem.cohort, problem.cohort.take(lesson.columns)
 
     def fit(shares: Floats) -> Amounts:
         return fit_amounts(samples, lesson.learnt, np.log(_odds(shares) / lesson.rna_per_unit[-1]))
 
-    amounts, is_foreign = fit(known_open), np.zeros(len(cohort), dtype=bool)
-    if detector is not None:
-        for row in np.flatnonzero(amounts.is_stranger & ~cohort.failed):
-            is_foreign[row] = not detector.finds_any(cohort, np.array([row]))
-    known_open = np.where(is_foreign, FOREIGN_SHARE, known_open)
-    return fit(known_open) if is_foreign.any() else amounts, known_open
+    amounts, own_open = fit(known_open), known_open.copy()
+    for row in np.flatnonzero(amounts.is_stranger & ~cohort.failed & np.isnan(known_open)).tolist():
+        own_open[row] = _open_share_of_stranger(problem, lesson, row, amounts.values[row])
+    return amounts if np.array_equal(own_open, known_open, equal_nan=True) else fit(own_open)
+
+
+def _open_share_of_stranger(problem: Problem, lesson: Lesson, row: int, amounts: Floats) -> float:
+    """Judge a sample that fits far worse than its cohort, or return NaN to leave it to its fit.
+
+    It may be of another tissue. And in a cohort without open content, its own may be no more than another platform.
+    """
+    is_open, rows = problem.components.is_open, np.array([row])
+    if problem.detector is not None and not problem.detector.describes(problem.cohort, rows, amounts):
+        return FOREIGN_SHARE
+    if not lesson.centre.shares @ is_open < _NEGLIGIBLE_SHARE < amounts @ is_open / amounts.sum():
+        return np.nan
+    alone = replace(problem, cohort=problem.cohort.of_samples(rows), detector=None)
+    return float(learn(alone, np.array([np.nan])).centre.shares @ is_open)
 
 
 def _odds(share: Floats) -> Floats:
     share = np.clip(share, 1e-3, 1 - 1e-3)
     return share / (1 - share)
-
-
-def _teachers(problem: Problem, samples: Samples) -> tuple[Ints, Bools]:
-    """Return the samples to learn from, and mark the odd ones."""
-    cohort, detector = problem.cohort, problem.detector
-    teachers, odd = representatives(samples, ~cohort.failed)
-    if detector is None or detector.finds_any(cohort, teachers):
-        return teachers, odd
-    # Where most samples are of another tissue, the few that the reference describes were taken for the odd ones.
-    if np.sum(odd & ~cohort.failed) >= 2:
-        teachers, odd = representatives(samples, odd & ~cohort.failed)
-        if detector.finds_any(cohort, teachers):
-            return teachers, odd
-    raise UndescribedError
 
 
 def _sharpened(prior: Prior, components: Components) -> tuple[Prior, Ints]:

@@ -26,7 +26,7 @@ from .scoring_step import joint_step
 
 _MOST_ROUNDS = 150
 _ROUNDS_AT_FIXED_CENTRE = 2  # The samples must be near their places before their variation says anything.
-_ROUNDS_ON_TRIAL = 6  # Before it is decided whether the open components are there.
+_ROUNDS_ON_TRIAL = 8  # Before it is decided whether the open components are there.
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class CohortFit:
     centre: Centre
     learnt: Learnt
     amounts: Floats  # samples × components
+    signs: presence.Signs
     converged: bool
 
 
@@ -81,8 +82,8 @@ class _State:
         return np.log(self.relative) + self.centre.log_amounts
 
 
-def fit_cohort(model: Model, samples: Samples, marker_merits: Floats, *, has_open: bool) -> CohortFit:
-    """Maximise the objective. With ``has_open``, the open components are known to be there."""
+def fit_cohort(model: Model, samples: Samples, marker_merits: Floats, needed_signs: float) -> CohortFit:
+    """Maximise the objective. The open components are kept if the signs of them reach ``needed_signs``."""
     pooled, merits = samples.pooled(), marker_merits + gene_choice.background_merits(model.abundance)
     centre, genes = starting_centre(model, pooled, len(samples), merits), np.arange(len(merits))
     whole = _Problem(
@@ -91,13 +92,15 @@ def fit_cohort(model: Model, samples: Samples, marker_merits: Floats, *, has_ope
     problem = replace(whole, open_merits=_open_merits(whole, centre)).heaviest(centre.mismatch)
     relative, no_step = np.ones((len(samples), len(model.components))), np.zeros(len(model.components) + 1)
     state = _State(centre, relative, plain_mixture(problem.model), no_step, np.diag(no_step))
-    for done in range(_MOST_ROUNDS):
-        if done == _ROUNDS_AT_FIXED_CENTRE + _ROUNDS_ON_TRIAL:
-            problem, state = _after_trial(whole, problem, state, has_open=has_open)
+    for done in range(_ROUNDS_ON_TRIAL):
         state = _round(problem, state, done)
-        if converged := done > _ROUNDS_AT_FIXED_CENTRE + _ROUNDS_ON_TRIAL and state.move < TOLERANCE:
+    signs = _signs(whole, problem, state)
+    problem, state = _after_trial(problem, state, signs, needed_signs)
+    for done in range(_ROUNDS_ON_TRIAL, _MOST_ROUNDS):
+        state = _round(problem, state, done)
+        if converged := done > _ROUNDS_ON_TRIAL and state.move < TOLERANCE:
             break
-    return CohortFit(problem.genes, state.centre, _learnt(problem, state), np.exp(state.log_amounts), converged)
+    return CohortFit(problem.genes, state.centre, _learnt(problem, state), np.exp(state.log_amounts), signs, converged)
 
 
 def plain_mixture(model: Model) -> Mixture:
@@ -168,33 +171,45 @@ def _open_merits(whole: _Problem, centre: Centre) -> Floats:
     return merits
 
 
-def _after_trial(whole: _Problem, problem: _Problem, state: _State, *, has_open: bool) -> tuple[_Problem, _State]:
+def _signs(whole: _Problem, problem: _Problem, state: _State) -> presence.Signs:
+    shares = softmax(state.log_amounts, axis=1) @ problem.model.components.is_open
+    without = starting_centre(problem.model, problem.pooled, len(shares), problem.centre_merits, open_share=1e-6)
+    return presence.signs_of(whole.model, whole.samples, whole.pooled, state.centre, shares, without.mismatch)
+
+
+def _after_trial(
+    problem: _Problem, state: _State, signs: presence.Signs, needed_signs: float
+) -> tuple[_Problem, _State]:
     """Let plentiful open content learn its whole profile, and leave out what is not there.
 
     A profile that is wholly free would follow any programme that varies between samples, such as stress.
     """
-    components, is_open = problem.model.components, problem.model.components.is_open
-    shares = softmax(state.log_amounts, axis=1) @ is_open
-    without = starting_centre(problem.model, problem.pooled, len(shares), problem.centre_merits, open_share=1e-6)
-    signs = presence.signs_of(whole.model, whole.samples, whole.pooled, state.centre, shares, without.mismatch)
+    is_open = problem.model.components.is_open
     if signs.is_plentiful:
         return replace(problem, prior=problem.prior.with_plentiful_open(), learns_all_of_open=True), state
-    if has_open or signs.is_there(is_tumour=components.is_tumour):
+    if signs.total >= needed_signs:
         return problem, state
     state = replace(state, centre=state.centre.without(is_open), relative=np.where(is_open, 1, state.relative))
     return replace(problem, prior=problem.prior.without_open()), replace(state, evidence=None)
 
 
 def _learnt(problem: _Problem, state: _State) -> Learnt:
-    centre = state.centre
+    centre, weights = state.centre, problem.sample_weights(state.centre.mismatch)
     per_unit = state.mixture.profiles / np.exp(centre.log_amounts, dtype=np.float32)[:, None]
     is_open = state.mixture.is_open
     bias = priors.MARKER_BIAS_SHARE * centre.mismatch * np.eye(len(is_open))
     bias += priors.OPEN_BIAS_VARIANCE * (1 - agreement(centre.mismatch)) * np.outer(is_open, is_open)
+    bias += np.diag(priors.SELECTION_BIAS * _doubt_of_markers(problem.model, weights) ** 2)
     scatter = max(priors.CENTRE_SCATTER_SHARE, agreement(centre.mismatch))
     return Learnt(
         mixture=replace(state.mixture, profiles=per_unit),
-        weights=problem.sample_weights(centre.mismatch),
+        weights=weights,
         prior=AmountPrior.of(state.log_amounts, centre.shares),
         centre_covariance=np.linalg.inv(state.information)[:-1, :-1] * scatter + bias,
     )
+
+
+def _doubt_of_markers(model: Model, weights: Floats) -> Floats:
+    """Return the reference's mean variance in the genes that speak for each component."""
+    say = weights * (model.profiles / model.profiles.sum(axis=0)) ** 2
+    return np.sum(say * model.cohort_variance, axis=1) / say.sum(axis=1)

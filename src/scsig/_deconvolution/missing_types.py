@@ -15,7 +15,7 @@ from . import priors
 from .inputs import Cohort, Prior
 from .model import median_of_measured
 from .presence import coherence
-from .standards import FAINT, Standards
+from .standards import FAINT, Likeness
 
 _MOST_BORROWED = 3
 _MOST_MARKERS, _LEAST_MARKERS = 20, 8
@@ -41,40 +41,42 @@ class MissingType:
 
 
 def borrow_missing(
-    prior: Prior, standards: Sequence[Standards], cohort: Cohort, columns: Ints
+    prior: Prior, likenesses: Sequence[Likeness], cohort: Cohort, columns: Ints
 ) -> tuple[Prior, list[MissingType]]:
     """Append the missing types to ``prior``. ``columns`` holds each gene's column in the bulk, or -1."""
     borrowed: list[MissingType] = []
     while len(borrowed) < _MOST_BORROWED:
-        candidates = (found for each in standards for found in _candidates(prior, each, cohort, columns))
+        candidates = (found for each in likenesses for found in _candidates(prior, each, cohort, columns))
         if not (new := [found for found in candidates if all(found.name != other.name for other in borrowed)]):
             break
         borrowed.append(max(new))
-        prior = with_standard(prior, standards, borrowed[-1].name)
+        prior, likenesses = with_standard(prior, likenesses, borrowed[-1].name)
     return prior, borrowed
 
 
-def with_standard(prior: Prior, standards: Sequence[Standards], name: str) -> Prior:
+def with_standard(prior: Prior, likenesses: Sequence[Likeness], name: str) -> tuple[Prior, Sequence[Likeness]]:
     """Append the standard type ``name`` to a reference's types, as the reference's platform would have measured it."""
-    each = next(each for each in standards if name in each.names)
-    index, genes = each.names.index(name), np.flatnonzero(each.rows >= 0)
-    seen = _compare(prior, each, genes)
+    likeness = next(each for each in likenesses if name in each.standards.names)
+    standard, index, genes = likeness.standards.prior, likeness.standards.names.index(name), likeness.shared
+    seen = _compare(prior, likeness, genes)
     known = prior.log_mean[seen.rows]
     shift = np.logaddexp(median_of_measured(known), np.log(FAINT)) - np.log(median_of_measured(seen.profiles) + FAINT)
     log_mean = np.log(seen.profiles[:, index]) + shift
     # Outside its own markers it must not top the reference's types, or it would explain the reference's errors.
     is_own = seen.contrast[:, index] > priors.MISSING_MARKER_CONTRAST / 2
     log_mean = np.where(is_own, log_mean, np.minimum(log_mean, np.fmax.reduce(known, axis=1)))
-    variance = each.prior.cohort_variance[genes, index] + priors.BORROWED_VARIANCE
+    variance = standard.cohort_variance[genes, index] + priors.BORROWED_VARIANCE
     added = np.full((3, len(prior.log_mean), 1), np.nan, prior.log_mean.dtype)
-    added[:, seen.rows, 0] = log_mean, variance, each.prior.sample_variance[genes, index]
-    return Prior(*map(np.hstack, zip(vars(prior).values(), added, strict=True)))
+    added[:, seen.rows, 0] = log_mean, variance, standard.sample_variance[genes, index]
+    prior = Prior(*map(np.hstack, zip(vars(prior).values(), added, strict=True)))
+    return prior, [Likeness.of(each.standards, each.rows, prior.log_mean) for each in likenesses]
 
 
-def _candidates(prior: Prior, standards: Standards, cohort: Cohort, columns: Ints) -> Iterator[MissingType]:
+def _candidates(prior: Prior, likeness: Likeness, cohort: Cohort, columns: Ints) -> Iterator[MissingType]:
     """Yield the standards that the reference lacks and the samples have."""
-    genes = standards.markers[standards.rows[standards.markers] >= 0]
-    seen = _compare(prior, standards, genes[columns[standards.rows[genes]] >= 0])
+    standards = likeness.standards
+    genes = standards.markers[likeness.rows[standards.markers] >= 0]
+    seen = _compare(prior, likeness, genes[columns[likeness.rows[genes]] >= 0])
     for index in np.flatnonzero(seen.is_lacking):
         own = np.argsort(-seen.contrast[:, index], kind="stable")[:_MOST_MARKERS]
         own = own[seen.contrast[own, index] > priors.MISSING_MARKER_CONTRAST]
@@ -93,10 +95,8 @@ def _candidates(prior: Prior, standards: Standards, cohort: Cohort, columns: Int
             yield MissingType(clarity, standards.names[index], bool(is_rare))
 
 
-def _compare(prior: Prior, standards: Standards, genes: Ints) -> _Comparison:
-    rows = standards.rows[genes]
-    profiles = np.exp(standards.prior.log_mean[genes] + standards.log_scale(prior.log_mean))
-    is_lacking = _lacking(prior, standards)
+def _compare(prior: Prior, likeness: Likeness, genes: Ints) -> _Comparison:
+    rows, profiles, is_lacking = likeness.rows[genes], np.exp(likeness.log_profiles(genes)), _lacking(likeness)
     # A reference of cultured cells or of nuclei can lack genes that its types do make. The standards that it resembles
     # show those, and so does the median standard.
     rivals = [
@@ -108,9 +108,9 @@ def _compare(prior: Prior, standards: Standards, genes: Ints) -> _Comparison:
     return _Comparison(rows, profiles, is_lacking, np.nan_to_num(profiles / ceiling[:, None]))
 
 
-def _lacking(prior: Prior, standards: Standards) -> Bools:
+def _lacking(likeness: Likeness) -> Bools:
     """Mark the standards that no type of the reference is, nor is a close relative of. In doubt, none."""
-    resemblance = standards.resemblance(prior.log_mean)
+    resemblance, standards = likeness.resemblance, likeness.standards
     if np.isnan(resemblance).any():
         return np.zeros(len(standards.names), dtype=bool)
     nearest = resemblance.argmax(axis=1)[resemblance.max(axis=1) > priors.RECOGNISABLE]

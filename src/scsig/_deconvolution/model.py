@@ -30,6 +30,11 @@ class Components:
     def __len__(self) -> int:
         return len(self.is_open)
 
+    @property
+    def is_known(self) -> Bools:
+        """The main platform's normal types, which show what a new type may be like."""
+        return ~self.is_apart & ~self.is_open
+
     def with_borrowed(self, is_held: Bools) -> "Components":
         """Insert standard types that stand in for what the reference lacks."""
         at = [int(self.is_type.sum())] * len(is_held)
@@ -76,18 +81,21 @@ def completed(prior: Prior) -> Prior:
     return Prior(*parts)
 
 
-def build_model(prior: Prior, components: Components) -> Model:
-    """Add the open components' prior to a `completed` one: a new type is expected to be like the known ones."""
+def build_model(prior: Prior, components: Components, blood_excess: Floats | float = 0.0) -> Model:
+    """Add the open components' prior to a `completed` one.
+
+    A new type is expected to be like the known ones, less the ``blood_excess`` that they owe to being blood cells.
+    """
     log_mean, cohort_variance, sample_variance = (
         np.ascontiguousarray(np.pad(part.T, [(0, len(components) - part.shape[1]), (0, 0)]), dtype=np.float32)
         for part in (prior.log_mean, prior.cohort_variance, prior.sample_variance)
     )
-    is_open, is_known = components.is_open, ~components.is_apart & ~components.is_open
+    is_open, is_known = components.is_open, components.is_known
     known = log_mean[is_known]
-    median = median_of_measured(known.T)
+    typical = median_of_measured(known.T) - blood_excess
     open_sd = np.sqrt(priors.OPEN_LEAST_VARIANCE + known.var(axis=0) + cohort_variance[is_known].mean(axis=0))
     resemblance = priors.TUMOUR_RESEMBLANCE * components.is_named
-    log_mean[is_open] = median + resemblance * (log_mean[is_open] - median) - priors.OPEN_SHIFT * open_sd
+    log_mean[is_open] = typical + resemblance * (log_mean[is_open] - typical) - priors.OPEN_SHIFT * open_sd
     sample_variance[is_open] = np.maximum(sample_variance[is_open], priors.OPEN_PATIENT_SHARE * open_sd**2)
     abundance = (known.max(axis=0) + known.mean(axis=0)) / 2
     return Model(components, np.exp(log_mean), cohort_variance, sample_variance, open_sd, abundance)

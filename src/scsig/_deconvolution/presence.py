@@ -12,17 +12,18 @@ from .._arrays import Floats
 from . import priors
 from .centre import Centre
 from .inputs import Samples
-from .model import Model
+from .model import Components, Model
 
 _OWN_MARKERS = 30
-_LEAST_SAMPLES_TO_CORRELATE = 4
+_FEW_SAMPLES = 3  # Too few to show variation.
+_NOTABLE_SHARE = 0.3
 
 
 @dataclass(frozen=True)
 class Signs:
     """What speaks for open content in a cohort."""
 
-    n_samples: int
+    share: float  # What it took of the samples in a trial fit.
     deficit: float  # The known types' markers are lower than the other genes would have them.
     displacement: float  # They rise and fall together, as they do when something else takes their place.
     own_markers: float  # The genes that no known type makes rise and fall together.
@@ -33,10 +34,26 @@ class Signs:
         main = self.deficit**2 + self.displacement**2
         return main + min(self.own_markers**2, main) > priors.PLENTIFUL
 
-    def is_there(self, *, is_tumour: bool) -> bool:
-        """Weigh the signs. A few samples that the user calls tumours need fewer, since they cannot show variation."""
-        needed = 1 - 3 / self.n_samples if is_tumour else 1
-        return self.deficit**2 + self.displacement**2 + self.own_markers**2 > needed
+    @property
+    def total(self) -> float:
+        """The sum of the signs' squares."""
+        return self.deficit**2 + self.displacement**2 + self.own_markers**2
+
+    def doubtful_share(self, n_samples: int) -> float:
+        """Return the trial's share if it is large and few samples leave it in doubt, and otherwise 0."""
+        return self.share * (n_samples <= _FEW_SAMPLES and self.share > _NOTABLE_SHARE and not self.is_plentiful)
+
+
+def needed_signs(components: Components, n_samples: int, blood_share: float) -> float:
+    """Return the `Signs.total` from which the open components are there.
+
+    A few samples cannot show variation. They need fewer signs where the deficit can be trusted, as it can with a
+    reference of blood cells, and where the user calls them tumours. A named tumour type needs none.
+    """
+    if components.is_named:
+        return 0.0
+    needed = n_samples / (n_samples + priors.SAMPLES_FOR_HALF_THE_SIGNS * blood_share)
+    return min(needed, 1 - _FEW_SAMPLES / n_samples) if components.is_tumour else needed
 
 
 def signs_of(
@@ -44,15 +61,14 @@ def signs_of(
 ) -> Signs:
     """Measure the signs, given each sample's share of open content in a trial fit, and the mismatch without any."""
     open_shares, n_samples = np.minimum(open_shares, 0.99), len(samples)
-    # One or two samples have no other sign, so they get the benefit of the doubt.
-    faked_variance = (centre.mismatch + priors.LEAST_MISMATCH) / (1 + 15 / n_samples**3)
+    faked_variance = centre.mismatch + priors.LEAST_MISMATCH + (priors.MARKER_SHIFT_PER_TREND * centre.trend) ** 2
     deficit = -np.log1p(-open_shares.mean()) / np.sqrt(faked_variance)
     # If the known types alone fit the mean sample closely, the deficit is the trial's own doing.
     deficit *= mismatch_without / (mismatch_without + priors.LEAST_MISMATCH / 3)
 
     # Among very few samples, a free profile can follow the noise of one.
     log_known = np.log1p(-open_shares)
-    displacement = np.median(np.abs(log_known - np.median(log_known))) * max(1 - 4 / n_samples**2, 0)
+    displacement = np.median(np.abs(log_known - np.median(log_known))) * max(1 - 3 / n_samples**2, 0)
 
     # Its own markers are the genes that lie furthest above every known type, in counts per million.
     mean = pooled.expression[0] / np.exp(centre.trend * model.abundance) / np.exp(centre.log_amounts).sum()
@@ -60,18 +76,17 @@ def signs_of(
     genes = np.argsort(-excess, kind="stable")[:_OWN_MARKERS]
     own = np.log(samples.expression[:, genes] + samples.one_read + 0.02 * pooled.expression[:, genes])
     variation = np.median(_centred(own), axis=1).std() * coherence(own)
-    return Signs(
-        n_samples, deficit, displacement / priors.CLEAR_DISPLACEMENT, variation / priors.CLEAR_MARKER_VARIATION
-    )
+    varies = displacement / priors.CLEAR_DISPLACEMENT, variation / priors.CLEAR_MARKER_VARIATION
+    return Signs(float(open_shares.mean()), deficit, *varies)
 
 
-def coherence(log_expression: Floats, quantile: float = 0.5) -> float:
-    """Return a quantile of the correlations between the genes of a samples × genes table, 0 if it is too small."""
-    if len(log_expression) < _LEAST_SAMPLES_TO_CORRELATE or log_expression.shape[1] < 2:
+def coherence(log_expression: Floats) -> float:
+    """Return the median correlation between the genes of a samples × genes table, 0 if it is too small."""
+    if len(log_expression) <= _FEW_SAMPLES or log_expression.shape[1] < 2:
         return 0.0
     centred = _centred(log_expression)
     scaled = centred / (np.linalg.norm(centred, axis=0) + 1e-9)
-    return max(float(np.quantile((scaled.T @ scaled)[np.triu_indices(scaled.shape[1], 1)], quantile)), 0.0)
+    return max(float(np.median((scaled.T @ scaled)[np.triu_indices(scaled.shape[1], 1)])), 0.0)
 
 
 def _centred(values: Floats) -> Floats:

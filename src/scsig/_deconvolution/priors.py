@@ -54,12 +54,22 @@ SLOPE_WEIGHT = 2.0
 # Whether the open component is there
 # A mismatch that is added when asking what a change of platform could fake, so that no reference counts as exact.
 LEAST_MISMATCH = 0.15
+# A platform that shifts genes by their abundance shifts markers too: by this many times the trend, on the log scale.
+MARKER_SHIFT_PER_TREND = 2.0
+# With a reference of blood cells, a cohort of this many samples needs half the signs that a large one does.
+SAMPLES_FOR_HALF_THE_SIGNS = 4.0
 # The typical spread between samples, on the log scale, that is convincing by itself: in the known types' share...
 CLEAR_DISPLACEMENT = 0.2
 # ...and in the pattern that its own markers share, times their correlation.
 CLEAR_MARKER_VARIATION = 0.17
 # The sum of the squared signs from which its whole profile is learnt. From 1 upwards, it is there.
 PLENTIFUL = 1.35
+
+# Whether the reference describes the samples at all
+# The mean rank of its tissue genes in the samples, over that in the reference, that is convincing by itself...
+CLEAR_TISSUE_RANK = 0.7
+# ...and their median correlation across the samples.
+CLEAR_TISSUE_COHERENCE = 0.48
 
 # Whether a standard type is missing from the reference
 # The correlation with a standard at which a type is the same or a close relative, and at which it is still taken for
@@ -80,6 +90,9 @@ CENTRE_SCATTER_SHARE = 0.15
 # The share of the mismatch by which all markers of a type are off together, and the same variance for the open group.
 MARKER_BIAS_SHARE = 0.04
 OPEN_BIAS_VARIANCE = 0.5
+# Markers are chosen for being high, so those of a type of few cells are all too high. This is the variance of that
+# error, over the square of the markers' own variance.
+SELECTION_BIAS = 0.4
 # The SD of a type's share of RNA that may hide among the others, for each unit of the mismatch's SD.
 HIDDEN_SHARE_SD = 0.04
 

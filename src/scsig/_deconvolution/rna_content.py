@@ -14,7 +14,7 @@ import numpy as np
 from .._arrays import Bools, Floats, Ints
 from .inputs import Prior
 from .model import agreement
-from .standards import Standards, nearest_standards
+from .standards import Likeness, nearest_standards
 
 # RNA per cell is relative to a T cell's, and SDs are of its natural logarithm.
 OTHER_CONTENT, TUMOUR_CONTENT, WIDE_SD = 1.5, 3.0, 0.6  # For a type that resembles no standard, and for a tumour.
@@ -58,12 +58,12 @@ def per_unit_of_rna(prior: Prior, kept_share: Floats | float = 1.0) -> tuple[Pri
     return replace(prior, log_mean=prior.log_mean + np.log(1e6 / totals)), totals
 
 
-def borrowed(standards: Iterable[Standards], log_mean: Floats, is_tumour: Bools) -> tuple[Floats, Floats]:
+def borrowed(likenesses: Iterable[Likeness], is_tumour: Bools) -> tuple[Floats, Floats]:
     """Return each type's prior log content and its SD, NaN for a type that resembles no standard."""
     mean, sd = np.full((2, len(is_tumour)), np.nan)
-    for index, (each, standard) in nearest_standards(standards, log_mean).items():
+    for index, (likeness, column) in nearest_standards(likenesses).items():
         if not is_tumour[index]:
-            mean[index], sd[index] = each.log_per_cell[standard], each.log_per_cell_sd[standard]
+            mean[index], sd[index] = likeness.standards.log_per_cell[column], likeness.standards.log_per_cell_sd[column]
     return mean, sd
 
 

@@ -96,7 +96,7 @@ def blade(
     hierarchy
         Parents to give totals for, as in :func:`fit_multilevel`. By default, those of the reference.
     check_reference
-        Refuse a reference none of whose types can be detected in any sample, as one from another tissue.
+        Refuse a reference whose types cannot be detected in the samples, as one from another tissue.
     settings
         For ``"variational"``: the hyperparameters to choose among, by default the paper's 90. Either a sequence of
         :class:`BladeSetting`, or a mapping from its fields to one value or several.
@@ -189,7 +189,7 @@ def blade(
         aligned = aligned.with_missing_types(earlier.missing_types if earlier else None)
     problem, components = aligned.problem(check=check_reference and is_unsaid), aligned.components
     lesson = earlier.lesson(source.adata.var_names, len(cohort)) if earlier else _learn(problem, known_open, cell_types)
-    amounts, known_open = engine.fit_samples(problem, lesson, known_open)
+    amounts = engine.fit_samples(problem, lesson, known_open)
     del problem  # With hundreds of types, its copy of the prior is a good part of the peak memory.
     profiles = CohortProfiles(
         lesson, source.adata.n_vars, earlier.cohort_profiles(source.adata.var_names) if earlier else None
@@ -205,7 +205,8 @@ def blade(
     if content is None:
         content = earlier.content if earlier else content_of(reference_source, fitted, aligned, lesson.centre.mismatch)
     composition = compose(amounts, lesson, components, content.of_types(len(cell_types)), known_totals, known_open)
-    _warn_of_missing(aligned.borrowed, composition.whole[:, len(cell_types) :])
+    if is_unsaid:
+        _warn_of_missing(aligned.borrowed, composition.whole[:, len(cell_types) :], lesson.doubtful_share)
     purified = None
     if purify:
         purified = Purified.empty(source.adata.shape, len(cell_types), per_sample=per_sample)
@@ -234,11 +235,17 @@ def _learn(problem: engine.Problem, known_open: Floats, cell_types: pd.Index) ->
         ) from None
 
 
-def _warn_of_missing(names: tuple[str, ...], shares: Floats) -> None:
+def _warn_of_missing(names: tuple[str, ...], shares: Floats, doubtful_share: float) -> None:
     if plentiful := [name for name, share in zip(names, shares.T, strict=False) if share.mean() > _NOTABLE_SHARE]:
         warn(
             f"The samples hold cells that the reference lacks, which resemble {listing(plentiful)}. They count as "
             "unexplained, and the fractions are of the rest."
+        )
+    if doubtful_share:
+        warn(
+            "In so few samples, cells that the reference lacks cannot be told from a change of platform. They may "
+            f"hold none of the RNA, or about {doubtful_share:.0%}. Pass `malignant=True` for tumours, or give the "
+            "unexplained share in `known`."
         )
 
 

@@ -22,7 +22,7 @@ def content_of(source: Source, reference: Reference, aligned: Aligned, mismatch:
     if reference.origin == "moments":
         return Content(np.log(totals), np.zeros((len(totals), len(totals))), "moments")
     is_tumour = aligned.components.is_open[: len(totals)]
-    loan = rna_content.borrowed(aligned.standards, reference.mean, is_tumour)
+    loan = rna_content.borrowed(aligned.likenesses, is_tumour)
     complete = reference.mean[np.isfinite(reference.mean).all(axis=1)]
     return rna_content.posterior_content(loan, is_tumour, reference.cell_counts, complete, mismatch)
 

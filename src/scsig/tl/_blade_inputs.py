@@ -1,8 +1,7 @@
 """Check and align what `tl.blade` is given."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -15,6 +14,7 @@ from .._data.messages import listing, unknown_name, warn
 from .._data.scale import require_linear
 from .._data.source import Source
 from .._deconvolution.apart_types import with_markers_of_apart
+from .._deconvolution.blood_genes import BloodGenes
 from .._deconvolution.detection import Detector
 from .._deconvolution.engine import Problem
 from .._deconvolution.inputs import Cohort, Prior, measure_cohort
@@ -23,10 +23,10 @@ from .._deconvolution.missing_types import borrow_missing, with_standard
 from .._deconvolution.model import Components, completed
 from .._deconvolution.pseudo_count import has_pseudo_count, without_pseudo_count
 from .._deconvolution.rna_content import per_unit_of_rna
-from .._deconvolution.standards import Standards
+from .._deconvolution.standards import Backdrop, Likeness
 from .._reference.prior import is_apart, prior_of
 from .._reference.reference import Reference
-from ._blade_standards import standards_for
+from ._blade_standards import likenesses_of
 
 Malignant: TypeAlias = bool | str | Iterable[str] | None
 
@@ -43,17 +43,18 @@ class Aligned:
     reference_rows: Ints  # For each gene of the bulk, or -1.
     allowed: Ints  # The bulk's genes that fractions may rest on, sorted by name.
     columns: Ints  # Those of them that most types measured.
-    standards: list[Standards]
+    likenesses: Sequence[Likeness]  # Of the reference's own types.
     borrowed: tuple[str, ...] = ()  # The standard types that follow the reference's own in `prior`.
 
     def with_missing_types(self, names: list[str] | None) -> "Aligned":
         """Borrow the standard types ``names`` or, without any given, those that the reference turns out to lack."""
         if names is None:
-            prior, found = borrow_missing(self.prior, self.standards, self.cohort, self._columns_of(self.columns))
+            prior, found = borrow_missing(self.prior, self.likenesses, self.cohort, self._columns_of(self.columns))
             names, is_held = [each.name for each in found], np.array([each.is_rare for each in found], dtype=bool)
         else:
-            prior = reduce(lambda prior, name: with_standard(prior, self.standards, name), names, self.prior)
-            is_held = np.zeros(len(names), dtype=bool)
+            prior, likenesses, is_held = self.prior, self.likenesses, np.zeros(len(names), dtype=bool)
+            for name in names:
+                prior, likenesses = with_standard(prior, likenesses, name)
         return replace(self, prior=prior, components=self.components.with_borrowed(is_held), borrowed=tuple(names))
 
     def prior_at(self, columns: Ints) -> Prior:
@@ -63,16 +64,16 @@ class Aligned:
 
     def problem(self, *, check: bool) -> Problem:
         """Return what the engine takes. With ``check``, it asks whether the reference describes the samples."""
-        own_types, listed = (
-            self.prior.of_types(slice(len(self.totals))),
-            self._columns_of(np.flatnonzero(self.reference_rows >= 0)),
-        )
-        detector = Detector.of(completed(own_types), listed) if check else None
+        listed = self._columns_of(np.flatnonzero(self.reference_rows >= 0))
+        backdrop = Backdrop.of(self.likenesses, len(listed))
+        detector = Detector.of(self.prior.log_mean[:, : len(self.totals)], backdrop, listed) if check else None
         is_apart = (self.components.is_apart & self.components.is_type)[: self.prior.log_mean.shape[1]]
-        prior, filled = with_markers_of_apart(self.prior, self.standards, is_apart)
+        prior, filled = with_markers_of_apart(self.prior, self.likenesses, is_apart)
         columns = self.allowed[np.isin(self.allowed, np.append(self.columns, listed[filled]))]
-        prior = completed(prior.of_genes(self.reference_rows[columns]))
-        return Problem(self.cohort, columns, prior, self.components, detector)
+        rows = self.reference_rows[columns]
+        prior = completed(prior.of_genes(rows))
+        blood = BloodGenes.of(prior.log_mean[:, self.components.is_known[: len(is_apart)]], backdrop.of_genes(rows))
+        return Problem(self.cohort, columns, prior, blood, self.components, detector)
 
     def _columns_of(self, columns: Ints) -> Ints:
         """Return, for each gene of the reference, which of the bulk's ``columns`` holds it, or -1."""
@@ -141,8 +142,8 @@ def align(
     if is_log1p:
         without = replace(as_given, log_mean=without_pseudo_count(as_given.log_mean))
         prior, totals = per_unit_of_rna(without, reference.kept_share)
-    standards = standards_for(reference)
-    return Aligned(cohort, components, prior, totals, bool(is_log1p), reference_rows, allowed, columns, standards)
+    likenesses = likenesses_of(reference, prior.log_mean)
+    return Aligned(cohort, components, prior, totals, bool(is_log1p), reference_rows, allowed, columns, likenesses)
 
 
 def _checked_cohort(bulk: Source, layer: str | None, columns: Ints, log_mean: Floats) -> Cohort:

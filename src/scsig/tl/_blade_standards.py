@@ -10,17 +10,21 @@ from .._data.genes import GeneIndex
 from .._data.keys import CELL_TYPE, RNA_PER_CELL
 from .._data.source import Source
 from .._deconvolution.rna_content import per_unit_of_rna
-from .._deconvolution.standards import Standards
+from .._deconvolution.standards import Likeness, Standards
 from .._reference.hierarchy import labels_of
 from .._reference.prior import prior_of
 from .._reference.reference import Reference, load_reference
 from ..datasets import _reference as ready_made
 
 
-def standards_for(reference: Reference) -> list[Standards]:
-    """Return the standards, with their genes paired with those of ``reference``."""
-    genes = GeneIndex(reference.genes)
-    return [standards.matched(index.find(genes)) for index, standards in map(_ready_made, ready_made.NAMES)]
+def likenesses_of(reference: Reference, log_mean: Floats) -> list[Likeness]:
+    """Compare ``reference``, whose profiles for one unit of RNA are ``log_mean``, with each set of standards."""
+    genes, likenesses = GeneIndex(reference.genes), []
+    for index, standards in map(_ready_made, ready_made.NAMES):
+        positions, rows = index.find(genes), np.full(len(standards.typical), -1)
+        rows[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
+        likenesses.append(Likeness.of(standards, rows, log_mean))
+    return likenesses
 
 
 def measured_content(source: Source, reference: Reference) -> tuple[Floats, Floats] | None:
@@ -39,4 +43,5 @@ def _ready_made(name: str) -> tuple[GeneIndex, Standards]:
     content = measured_content(source, ready)
     assert content is not None
     prior = per_unit_of_rna(prior_of(ready), ready.kept_share)[0]
-    return GeneIndex(ready.genes, ready.gene_ids), Standards.of(tuple(ready.cell_types), prior, *content)
+    is_stromal = ready.cell_types.isin(ready.lineages.get("Stromal", []))
+    return GeneIndex(ready.genes, ready.gene_ids), Standards(ready.cell_types, prior, content, is_stromal)
