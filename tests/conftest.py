@@ -1,21 +1,39 @@
+"""Shared fixtures. Libraries are imported late: the process that hands out the tests would keep the workers waiting."""
+
+import gc
 import os
+import sys
 import tempfile
+from functools import cache, partial
 from pathlib import Path
 
-import anndata as ad
-import matplotlib as mpl
 import pytest
-
-mpl.use("Agg")
 
 DATA = Path(os.environ.get("SCSIG_DATA") or Path(__file__).parents[2] / "shared" / "data")
 
 
 def pytest_configure(config):
-    # Workers inherit this. With a worker on each core, further threads for linear algebra only wait for each other.
-    if config.getoption("numprocesses"):
+    # Workers and the tests' own processes inherit the environment.
+    # Many container images forbid bytecode files. Each of some twenty processes would then compile all its imports.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+    if config.getoption("numprocesses"):  # With a worker on each core, more threads only wait for each other.
         for library in ("OMP", "OPENBLAS", "MKL"):
             os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    gc.set_threshold(50_000)  # By default, searching the libraries' many objects for garbage takes 5% of the time.
+
+
+def pytest_collection_modifyitems(items):
+    """Start with Stan, so that one worker compiles its program while another compiles the kernels for both."""
+    with_stan = {item.path for item in items if item.get_closest_marker("stan")}
+    items.sort(key=lambda item: item.path not in with_stan)
+
+
+def pytest_collection_finish():
+    import matplotlib as mpl
+
+    mpl.use("Agg")
+    gc.freeze()
 
 
 def pytest_make_parametrize_id(val, argname):
@@ -49,7 +67,10 @@ def data_dir(unavailable):
 @pytest.fixture(scope="session")
 def real(data_dir):
     """Read a real data set, as in `real("cells/kang")`."""
-    return lambda name: ad.read_h5ad(data_dir / f"{name}.h5ad")
+    import anndata as ad
+
+    read = cache(lambda name: ad.read_h5ad(data_dir / f"{name}.h5ad"))
+    return lambda name: read(name).copy()
 
 
 @pytest.fixture(scope="session")
@@ -64,6 +85,8 @@ def mudata(unavailable):
 @pytest.fixture(params=["anndata", pytest.param("mudata", marks=pytest.mark.mudata)])
 def contain(request):
     """Run a test on both containers: `data, where = contain(adata)`, then `call(data, **where)`."""
+    import anndata as ad
+
     if request.param == "anndata":
         return lambda adata: (adata, {})
     mudata = request.getfixturevalue("mudata")
@@ -78,6 +101,7 @@ def contain(request):
 @pytest.fixture(params=["h5ad", "zarr"])
 def reload(request, tmp_path):
     """Save an AnnData and read it back, in each format."""
+    import anndata as ad
 
     def through_h5ad(adata):
         adata.write_h5ad(tmp_path / "saved.h5ad")
@@ -93,3 +117,21 @@ def reload(request, tmp_path):
         return ad.read_zarr(folder)
 
     return through_h5ad if request.param == "h5ad" else through_zarr
+
+
+@pytest.fixture(scope="session")
+def start_cluster(unavailable):
+    """Return a function that starts two Dask workers, in processes of their own."""
+    try:
+        import dask.array
+        import distributed
+    except ImportError:
+        unavailable("dask", "Dask is not installed")
+
+    # Workers are forked from one process that has done the imports, also those that replace a lost one.
+    method = "forkserver" if sys.platform == "linux" else "spawn"
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "silence_logs": 50}
+    with dask.config.set({"distributed.worker.multiprocessing-method": method}):
+        imports = ["distributed", "dask.array", "scsig.pp._pseudobulk", "scsig.tl._fit_multilevel"]
+        distributed.utils.get_mp_context().set_forkserver_preload(imports)
+        yield partial(distributed.LocalCluster, dashboard_address=None, **options)

@@ -17,21 +17,9 @@ CALLS = {
 }
 
 
-@pytest.fixture(scope="module")
-def reference():
-    samples = scsig.datasets.catalogue(n_samples=18, n_studies=3, n_genes=150, n_types=3, missing=0)
-    scsig.tl.fit_multilevel(samples)
-    scsig.tl.adjust(samples)
-    scsig.tl.rank_markers(samples)
-    scsig.tl.annotate(samples, samples)
-    scsig.tl.blade(samples, samples)
-    return samples
-
-
 @pytest.fixture
-def backed(reference, tmp_path):
-    reference.write_h5ad(tmp_path / "reference.h5ad")
-    return ad.read_h5ad(tmp_path / "reference.h5ad", backed="r")
+def backed(read_back):
+    return read_back("backed")
 
 
 def assert_same_results(found, expected):
@@ -43,10 +31,8 @@ def assert_same_results(found, expected):
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_a_lazily_read_result_is_replaced(reference, call, tmp_path):
-    pytest.importorskip("xarray")
-    reference.write_zarr(tmp_path / "reference.zarr")
-    lazy = ad.experimental.read_lazy(tmp_path / "reference.zarr")
+def test_a_lazily_read_result_is_replaced(reference, read_back, call):
+    lazy = read_back("lazy")
     CALLS[call](lazy, reference)
     assert_same_results(lazy.to_memory(), CALLS[call](reference, reference, copy=True))
 

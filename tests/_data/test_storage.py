@@ -21,16 +21,6 @@ CALLS = {
 }
 
 
-@pytest.fixture(scope="module")
-def reference():
-    samples = scsig.datasets.catalogue(n_samples=18, n_studies=3, n_genes=150, n_types=3, missing=0)
-    scsig.tl.fit_multilevel(samples)
-    scsig.tl.adjust(samples)
-    scsig.tl.rank_markers(samples)
-    scsig.tl.blade(samples, samples)
-    return samples
-
-
 @pytest.fixture
 def bulk():
     return scsig.datasets.cohort(n_samples=4, n_genes=150, n_types=3)
@@ -122,15 +112,8 @@ def test_a_subset_of_a_result_keeps_its_values(reference, bulk):
 
 
 @pytest.mark.parametrize("form", ["backed", "lazy"])
-def test_a_reference_on_disk_gives_the_same_results(reference, bulk, form, tmp_path):
-    if form == "backed":
-        reference.copy().write_h5ad(tmp_path / "reference.h5ad")
-        on_disk = ad.read_h5ad(tmp_path / "reference.h5ad", backed="r")
-    else:
-        pytest.importorskip("dask")
-        pytest.importorskip("xarray")
-        reference.copy().write_zarr(tmp_path / "reference.zarr")
-        on_disk = ad.experimental.read_lazy(tmp_path / "reference.zarr")
+def test_a_reference_on_disk_gives_the_same_results(reference, read_back, bulk, form):
+    on_disk = read_back(form)
     for read in (
         scsig.get.posterior,
         scsig.get.markers,

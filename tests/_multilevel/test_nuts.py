@@ -6,6 +6,7 @@ import pytest
 
 import scsig
 from scsig._data.source import Source
+from scsig._multilevel.stan_program import compiled_model
 from scsig._reference.reference import load_reference
 
 
@@ -15,6 +16,7 @@ def stan(unavailable):
         cmdstanpy.cmdstan_path()
     except ValueError as error:
         unavailable("stan", f"CmdStan is not installed: {error}")
+    compiled_model()  # First, so that another worker has compiled the fast fit's kernels by the time they are needed.
 
 
 def both_fits(samples, genes):

@@ -1,6 +1,5 @@
 """The dot plot of a reference leaves unmeasured values out, where scanpy's own would count them as zeros."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
@@ -9,8 +8,7 @@ import scsig
 
 @pytest.fixture
 def reference():
-    yield scsig.datasets.catalogue(n_samples=36, n_studies=4, n_genes=200, n_types=3, missing=0.3)
-    plt.close("all")
+    return scsig.datasets.catalogue(n_samples=36, n_studies=4, n_genes=200, n_types=3, missing=0.3)
 
 
 def test_dots_describe_the_samples_that_measured_the_gene(reference):

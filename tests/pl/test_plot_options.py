@@ -15,12 +15,6 @@ BY_GROUP = {"control": "#0a0b0c", "case": "#0d0e0f"}
 BY_STUDY = {"study_1": "#101112", "study_2": "#131415"}
 
 
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def reference():
     samples = scsig.datasets.catalogue(n_samples=18, n_studies=2, missing=0, **WORLD)

@@ -39,12 +39,6 @@ BULK_PLOTS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def reference():
     samples = scsig.datasets.catalogue(n_samples=48, n_studies=4, n_genes=200, n_types=3)

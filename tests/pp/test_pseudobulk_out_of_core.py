@@ -108,8 +108,8 @@ def test_dask_without_a_cluster(cells, store, dask_array):
     assert_same(aggregate(cells), expected)
 
 
-def test_cluster_agrees_even_when_a_worker_is_lost(cells, dask_array, tmp_path):
-    from distributed import Client, LocalCluster
+def test_cluster_agrees_even_when_a_worker_is_lost(cells, dask_array, start_cluster, tmp_path):
+    from distributed import Client
 
     expected, counts, last_words = aggregate(cells), cells.X, tmp_path / "last_words"
     test_process = os.getpid()
@@ -121,8 +121,7 @@ def test_cluster_agrees_even_when_a_worker_is_lost(cells, dask_array, tmp_path):
             os._exit(1)
         return chunk
 
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "silence_logs": 50}
-    with LocalCluster(dashboard_address="127.0.0.1:0", **options) as cluster, Client(cluster):
+    with start_cluster() as cluster, Client(cluster):
         cells.X = dask_array.from_array(counts, chunks=(50, 120), asarray=False)
         assert_same(aggregate(cells), expected)
         cells.X = cells.X.map_blocks(die_once, meta=counts[:0, :0])

@@ -23,15 +23,10 @@ class EndAWorker(distributed.SchedulerPlugin):
             self.scheduler.close_worker(worker)
 
 
-def test_a_cluster_gives_the_result_of_threads_also_when_a_worker_is_lost():
+def test_a_cluster_gives_the_result_of_threads_also_when_a_worker_is_lost(start_cluster):
     samples = scsig.datasets.catalogue(n_genes=1600)
     expected = scsig.get.posterior(scsig.tl.fit_multilevel(samples, copy=True))
-    with (
-        distributed.LocalCluster(
-            n_workers=2, threads_per_worker=1, processes=True, host="127.0.0.1", dashboard_address=None
-        ) as cluster,
-        distributed.Client(cluster) as client,
-    ):
+    with start_cluster() as cluster, distributed.Client(cluster) as client:
         scsig.tl.fit_multilevel(samples, client=client)
         pd.testing.assert_frame_equal(scsig.get.posterior(samples), expected, atol=1e-5)
 
