@@ -25,16 +25,15 @@ class Donors:
     concentration: pd.Series  # Of the Dirichlet that mixes the types. The last type is the one that may expand.
     reference: AnnData
 
-    def cohort(self, seed, *, n_samples=80, fold=3.0, expansion=1.0, n_pairs=0, interaction=False, in_first_arm=0.0):
+    def cohort(self, seed, *, n_samples=80, fold=3.0, expansion=1.0, n_pairs=0, doses=(0, 1, 0, 1)):
         """A bulk, and its genes × types true log2 fold changes.
 
         Each changed gene takes one of the ``fold`` values. The first ``n_pairs`` cases share a donor with a control.
-        With ``interaction``, the cases of the second arm change by the fold beyond those of the first, whose own
-        change is ``in_first_arm`` times as large.
+        The ``doses`` multiply the log fold in the controls and cases of the first arm, and then of the second.
         """
         random, index = np.random.default_rng(seed), np.arange(n_samples)
         case, second_arm = index % 2 == 1, index // 2 % 2 == 1
-        dose = case * (second_arm + in_first_arm) if interaction else case
+        dose = np.resize(doses, n_samples)
         donor = np.where(index < 2 * n_pairs, index - case, index)
         concentration = np.tile(self.concentration.to_numpy(float), (n_samples, 1))
         concentration[case, -1] *= expansion

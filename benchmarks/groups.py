@@ -25,8 +25,8 @@ SETTINGS = {
 }
 MIXED_SIZES = {
     "two groups of 40": {"expansion": 2},
-    "interaction, one arm changes": {"n_samples": 120, "interaction": True},
-    "interaction, both arms change": {"n_samples": 120, "interaction": True, "in_first_arm": 1},
+    "interaction, one arm changes": {"n_samples": 120, "doses": (0, 0, 0, 1)},
+    "interaction, both arms change": {"n_samples": 120, "doses": (0, 1, 0, 2)},
 }
 
 
@@ -121,7 +121,7 @@ def mixed_sizes(donors):
     calls = {}
     for label, setting in MIXED_SIZES.items():
         cohorts = (source.cohort(SEEDS[0], fold=FOLDS, **setting) for source in donors.values())
-        options = INTERACTION if "interaction" in setting else {}
+        options = INTERACTION if "doses" in setting else {}
         calls[label] = pd.concat(with_truth(expression(bulk, **options)[0], truth) for bulk, truth in cohorts)
     calls = pd.concat(calls, names=["design", None]).reset_index("design")
     true = calls.query("truth != 0").reset_index(drop=True)
@@ -129,6 +129,10 @@ def mixed_sizes(donors):
     by_size = true.groupby([true["truth"].round(1).rename("planted log2"), "design"])
     cells = by_size.apply(lambda own: f"{own['ratio'].median():.2f}, {own['covered'].mean():.0%} of {len(own)}")
     false = (calls["truth"] == 0).groupby(calls["design"], sort=False).mean()
+    additive = (
+        source.cohort(SEEDS[0], fold=FOLDS, n_samples=120, doses=(0, 1, 0.5, 1.5)) for source in donors.values()
+    )
+    in_types, in_bulk = np.sum([list(map(len, expression(bulk, **INTERACTION))) for bulk, _ in additive], axis=0)
     return f"""
 ## Sizes of changes
 
@@ -141,6 +145,9 @@ A cell gives the median of the estimate over the truth, and the share of true ca
 A small change is called only where it happens to look large, so its estimate is too high.
 
 {table(cells.unstack()[list(MIXED_SIZES)])}
+
+In a further cohort of each set, the genes change alike in both arms and also differ between the arms. No type has an
+interaction then, but the bulk has. The calls are {in_bulk} genes, and {in_types} pairs of a gene and a type.
 """
 
 
@@ -177,15 +184,27 @@ def random_groups(bulk, split_donors=0.0):
     return cohorts
 
 
+def small_groups(bulk, size):
+    """Draw two groups of this size. The expression test is slow, so it is given fewer genes."""
+
+    def cohorts(test):
+        random, genes = np.random.default_rng(100), bulk[:, :: 4 if test == "expression" else bulk.n_vars]
+        for _ in range(SPLITS[test]):
+            drawn = genes[random.choice(bulk.n_obs, 2 * size, replace=False)].copy()
+            drawn.obs["group"] = np.resize(["case", "control"], 2 * size)
+            yield drawn
+
+    return cohorts
+
+
 def negative_controls(donors):
     mixtures = [source.cohort(100 + seed, fold=1, expansion=2)[0] for source in donors.values() for seed in range(5)]
-    blood = deconvolved("cmipb_2022")
+    blood, tumours = deconvolved("cmipb_2022"), deconvolved("tcga_lusc", "lung_xing_states", malignant="Malignant")
     rows = {
         "random halves of 21 blood donors (CMI-PB 2022)": any_call(random_groups(blood), donor_key="donor"),
         "the same, with four donors in both groups": any_call(random_groups(blood, 0.2), donor_key="donor"),
-        "random halves of 150 lung tumours (TCGA)": any_call(
-            random_groups(deconvolved("tcga_lusc", "lung_xing_states", malignant="Malignant"))
-        ),
+        "random halves of 150 lung tumours (TCGA)": any_call(random_groups(tumours)),
+        "six of those tumours against six others": any_call(small_groups(tumours, 6)),
         "mixtures whose cases have twice the myeloid cells": any_call(lambda test: mixtures),
     }
     return f"""
@@ -208,12 +227,15 @@ def positive_controls():
         found = abundance(bulk[share.notna()].copy(), donor_key="donor")
         others = found.drop("Mono").query("qvalue < @LEVEL").index
         estimated = scsig.get.fractions(bulk)["Mono"].groupby(bulk.obs["donor"], observed=True).transform("mean")
+        logs = np.log(scsig.get.fractions(bulk)["Mono"])[share.notna()]
+        of_donors = logs.groupby([bulk.obs["group"], bulk.obs["donor"]], observed=True).mean()
         rows[name] = {
             "donors": bulk.obs["donor"][share.notna()].nunique(),
             "r with cytometry": round(estimated.corr(share), 2),
             "log2 fold change": round(found.at["Mono", "log2_fold_change"], 2),
             "p": f"{found.at['Mono', 'pvalue']:.1g}",
-            "q": f"{found.at['Mono', 'qvalue']:.1g}",
+            "q": f"{found.at['Mono', 'qvalue']:.2g}",
+            "p of a t-test": f"{stats.ttest_ind(of_donors['case'], of_donors['control']).pvalue:.1g}",
             "other types called": ", ".join(others) or "none",
         }
     bulk = deconvolved("cmipb_2020")
@@ -224,7 +246,8 @@ def positive_controls():
 ## Positive controls
 
 Monocytes in the donors with more of them by cytometry, against the other half. The test can find only what the
-estimated fractions hold, so r gives their correlation with cytometry across donors.
+estimated fractions hold, so r gives their correlation with cytometry across donors. The baseline is a t-test of
+the donors' log fractions.
 
 {table(pd.DataFrame(rows).T.rename_axis("cohort"))}
 

@@ -107,6 +107,8 @@ constants of purification were chosen on these five cohorts.
 
 r is a gene's correlation across donors, averaged over the type's {N_VARIABLE} most variable genes above
 {LEAST_CPM} CPM. The baseline is the bulk itself, which already follows whatever a donor's types have in common.
+Three of Linsley's donors have sepsis, which changes their cells and their mix of cells together. So there the bulk also
+gains from the composition that purification takes out.
 
 {table(gains)}
 

@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 
 import scsig
+from scsig._deconvolution.profiles import _with_state
 
 
 def test_a_references_chance_differences_shrink_and_its_markers_stay():
@@ -21,6 +22,30 @@ def test_a_references_chance_differences_shrink_and_its_markers_stay():
     )
     assert (found - truth)[200:].std().mean() < 0.95 * (given - truth)[200:].std().mean()
     assert np.ptp(found[:200], axis=1).mean() > 0.9 * 6
+
+
+def test_wide_swings_of_composition_leave_little_trace_in_cells_that_do_not_change():
+    random, genes = np.random.default_rng(1), [f"gene{i}" for i in range(1000)]
+    logs = pd.DataFrame(random.normal(5, 1, (1000, 1)) + random.normal(0, 0.8, (1000, 4)), genes, list("ABCD"))
+    logs.iloc[:200] += 6 * np.tile(np.eye(4), (50, 1)) - 4
+    mixed = random.dirichlet(np.full(4, 2), 30) @ np.exp(logs.T.to_numpy())
+    bulk = AnnData(random.poisson(100 * mixed).astype(float), var=logs[[]])
+    scsig.tl.blade(bulk, scsig.pp.reference_from_moments(logs, 0 * logs + 0.2))
+
+    totals = bulk.X.sum(axis=1, keepdims=True)
+    kept = np.log(scsig.get.purified(bulk, "A").to_df() / totals).std() / np.log(bulk.to_df() / totals).std()
+    assert kept[:200].median() < 0.1  # Markers, most of them other types'.
+    assert kept[200:].median() < 0.1
+
+
+def test_where_a_type_vanishes_the_others_make_less_of_its_genes_and_the_sum_stays():
+    profiles, usual = 1 + 20 * np.eye(3), np.ones(3)
+    amounts = np.array([[2, 2, 2], [0.05, 1, 1]])
+    parts = amounts.T[:, :, None] * profiles[:, None]
+    moved = _with_state(parts, profiles, amounts, usual, mismatch=0.3)
+    np.testing.assert_allclose(moved.sum(axis=0), parts.sum(axis=0))
+    np.testing.assert_allclose(moved[:, 0], parts[:, 0])
+    assert (moved[1:, 1, 0] < 0.9 * parts[1:, 1, 0]).all()
 
 
 def test_every_type_follows_real_donors_sorted_cells_better_than_the_bulk(real):

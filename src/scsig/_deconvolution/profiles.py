@@ -18,6 +18,7 @@ _LARGEST_MOVE = 4.0  # On the log scale.
 _LEAST_IN_TUMOUR = 0.04  # Of the bulk's expression of a gene, per unit of RNA. Chosen on mixtures of tumours' states.
 _READS_IN_TUMOUR = 2.0  # What a pure tumour is expected to add to any gene. Chosen on the same mixtures.
 _USUAL_CONTRAST = 0.8  # The log SD of a gene between types, markers aside. Chosen on sorted cells and mixtures.
+_ORDINARY_SWING = 0.7  # Of a type's log amount between samples, so twofold. Chosen on sorted cells and mixtures.
 
 
 class CohortProfiles:
@@ -46,7 +47,11 @@ class CohortProfiles:
         mixture = replace(
             plain_mixture(model), profiles=profiles, offset=offset, shared_variance=shared_variance(centre)
         )
-        return _sample_parts(samples, mixture, amounts.astype(np.float32), model.components)
+        amounts, usual = amounts.astype(np.float32), np.exp(self._lesson.learnt.prior.centre, dtype=np.float32)
+        parts = _sample_parts(samples, mixture, amounts, model.components)
+        known = ~model.components.is_open
+        parts[known] = _with_state(parts[known], profiles[known], amounts[:, known], usual[known], centre.mismatch)
+        return parts
 
 
 def _cohort_profiles(model: Model, samples: Samples, relative: Floats, centre: Centre) -> Mixture:
@@ -130,3 +135,19 @@ def _sample_parts(samples: Samples, mixture: Mixture, relative: Floats, componen
     variance = (np.sum(expected * gain, axis=0) + samples.one_read) / total + of_donor
     moves = gain * (fit.value.clip(-_LARGEST_MOVE, _LARGEST_MOVE) / (variance + 1e-6))
     return expected * np.exp(moves.clip(-_LARGEST_MOVE, _LARGEST_MOVE) + np.nan_to_num(mixture.offset))
+
+
+def _with_state(parts: Floats, profiles: Floats, amounts: Floats, usual: Floats, mismatch: float) -> Floats:
+    """Divide the known types' ``parts`` anew in samples whose amounts are far from the ``usual`` ones.
+
+    A large swing in composition is partly the donor's state: in sepsis T cells vanish, and the cells that remain make
+    less of the T cells' genes too. So the types that make little of a gene keep the effect of the swing's excess.
+    A state makes cells differ from the reference, so that effect is no larger than the cohort's ``mismatch`` allows.
+    """
+    swing = np.log(amounts / usual)
+    swing -= np.median(swing, axis=1, keepdims=True)
+    ordinary = amounts * np.exp(_ORDINARY_SWING * np.tanh(swing / _ORDINARY_SWING) - swing)
+    excess = np.log(amounts @ profiles / (ordinary @ profiles)).clip(-(mismatch**0.5), mismatch**0.5)
+    of_others = 1 - usual[:, None] * profiles / (usual @ profiles)
+    moved = parts * np.exp(excess * of_others[:, None])
+    return moved * (parts.sum(axis=0) / moved.sum(axis=0))
