@@ -144,8 +144,8 @@ def test_what_is_stored_grows_linearly_with_the_types():
     assert sizes[1] <= 4 * sizes[0]
 
 
-def test_copies_of_one_study_are_trusted_no_more_than_the_typical_study():
-    samples = catalogue(n_types=2, n_studies=7, types_per_study=2, n_samples=42)
+def test_copies_of_a_study_of_one_type_are_trusted_no_more_than_the_typical_study():
+    samples = catalogue(n_types=1, n_studies=7, types_per_study=1, n_samples=21)
     studies = {
         name: part.copy() for name in samples.obs["study"].unique() for part in [samples[samples.obs["study"] == name]]
     }

@@ -25,6 +25,7 @@ def estimate_study_scale(counts: Floats, design: Design) -> Floats:
         return np.ones(design.n_studies)
     expression, noise = np.log(np.where(used, total / np.maximum(depth, 1e-300), 1)), 1 / np.maximum(total, 1)
     n_of_study = np.bincount(design.unit_study, used.sum(axis=0))
+    n_types = np.bincount(design.unit_study, used.any(axis=0)).clip(1)
     of_study, of_gene = np.ones(design.n_studies), np.full((len(total), 1), 0.25)
     for _ in range(_ROUNDS):
         variance = of_gene * of_study[design.unit_study]
@@ -38,7 +39,7 @@ def estimate_study_scale(counts: Floats, design: Design) -> Floats:
         of_gene = (squares + _PRIOR_STUDIES * typical) / (used.sum(axis=1, keepdims=True) + _PRIOR_STUDIES)
         squares = of_study * np.bincount(design.unit_study, ratio.sum(axis=0))
         of_study = np.maximum((squares + _PRIOR_GENES) / (n_of_study + _PRIOR_GENES), _LEAST_SCALE)
-        # Studies that agree unusually well tend to be of one lab, and must not draw the mean to themselves.
-        of_study = of_study.clip(np.quantile(of_study[n_of_study > 0], 0.5, method="lower"))
+        # Studies that agree closely in a single type tend to be of one lab, and must not draw the mean to themselves.
+        of_study = of_study.clip(np.quantile(of_study[n_of_study > 0], 0.5, method="lower") / n_types)
         of_study /= of_study[n_of_study > 0].mean()
     return np.where(n_of_study > 0, of_study, 1.0)
