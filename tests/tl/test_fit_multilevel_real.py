@@ -320,6 +320,16 @@ def test_a_type_of_three_cells_gets_an_interval_that_covers(cells, deconvolve, d
     assert truth.between(lower["B"], upper["B"]).mean() > 0.75
 
 
+@pytest.mark.parametrize("cell_type", ["NK", "Mono"])
+def test_intervals_allow_for_markers_that_three_cells_overstate(cells, deconvolve, data_dir, cell_type):
+    truth = pd.read_csv(data_dir / "bulk" / "finotello_truth.csv", index_col=0)[cell_type]
+    own = cells.obs_names[cells.obs["cell_type"] == cell_type]
+    for seed in (3, 5):
+        kept = ~cells.obs_names.isin(np.random.default_rng(seed).permutation(own)[3:])
+        lower, upper = scsig.get.fraction_intervals(deconvolve(fitted(summed(cells[kept]))))
+        assert truth.between(lower[cell_type], upper[cell_type]).mean() > 0.5
+
+
 def test_the_study_effects_of_a_join_give_back_its_counts(real):
     """These genes do not settle, with next to no counts in one of the studies."""
     samples = real("bed/references/pbmc3k+hao+kang")
