@@ -56,11 +56,18 @@ class GeneIndex:
     def find(self, wanted: "pd.Index | GeneIndex") -> Ints:
         """Return the position of each wanted gene, or -1 where no gene or several answer to its name."""
         names = wanted.names if isinstance(wanted, GeneIndex) else plain_names(wanted)
-        known = self.names if len(self.unambiguous) == len(self.names) else self.names[self.unambiguous]
-        rows = np.append(self.unambiguous, -1)[known.get_indexer(names)]
-        if self._ids is not None and len(absent := np.flatnonzero(rows < 0)):
-            rows[absent] = GeneIndex(self._ids).find(names[absent])
+        rows = np.append(self.unambiguous, -1)[self._unambiguous_names.get_indexer(names)]
+        if len(absent := np.flatnonzero(rows < 0)) and self._by_id is not None:
+            rows[absent] = self._by_id.find(names[absent])
         return rows
+
+    @cached_property
+    def _unambiguous_names(self) -> pd.Index:
+        return self.names if len(self.unambiguous) == len(self.names) else self.names[self.unambiguous]
+
+    @cached_property
+    def _by_id(self) -> "GeneIndex | None":
+        return None if self._ids is None else GeneIndex(self._ids)
 
     def select(self, genes: str | Iterable[str]) -> tuple[Ints, pd.Index]:
         """Return the positions of a user's ``genes`` in the order asked for, and the names that no gene answers to.

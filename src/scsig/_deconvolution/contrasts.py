@@ -10,15 +10,16 @@ from dataclasses import replace
 import numpy as np
 
 from .._arrays import Floats
-from .._linalg import invert
-from .._parallel import kernel, map_blocks
+from .._parallel import blocks, kernel, map_blocks
 from .inputs import Prior
 
 DEGREES_OF_FREEDOM = 1.5
 NOISE_INFLATION = 1.5  # Single cells express in bursts, so a reference's counts are noisier than they look.
 EXPRESSION_VARIANCE = 25.0  # Leaves a gene's overall expression free.
 LEARNING_GENES = 1000
-GENES_IN_A_BLOCK = 1024
+GENES_IN_A_BLOCK = 4096
+# Matrices are inverted side by side, as many as fit the processor's cache.
+_CACHED_ENTRIES, _LEAST_SIDE_BY_SIDE = 40_000, 32
 
 
 def sharpen(prior: Prior) -> Prior:
@@ -41,44 +42,59 @@ def sharpen(prior: Prior) -> Prior:
 
 def _condition(observed: Floats, noise: Floats, covariance: Floats) -> tuple[Floats, Floats, Floats]:
     """Return posterior means and variances, and twice the gradient of the log likelihood in ``covariance``."""
-    mean, variance = np.array(observed, dtype=float, order="C"), np.array(noise, dtype=float, order="C")
+    mean, variance = np.empty((2, *observed.shape))
 
-    def work(genes: slice) -> Floats:
+    def work(block: slice) -> Floats:
         slope = np.zeros_like(covariance)
-        _condition_genes(mean[genes], variance[genes], covariance, DEGREES_OF_FREEDOM, slope)
+        for part in blocks(block.stop - block.start, max(_LEAST_SIDE_BY_SIDE, _CACHED_ENTRIES // covariance.size)):
+            values, own = (np.array(each[block][part].T, dtype=float, order="C") for each in (observed, noise))
+            pull, precision, scale = _solve(values - values.mean(axis=0), own, covariance)
+            mean[block][part] = (values - own * pull).T
+            variance[block][part] = (own - own**2 * np.einsum("ttj->tj", precision)).T
+            slope += (scale * pull) @ pull.T - precision @ scale
         return slope
 
     return mean, variance, np.sum(map_blocks(work, len(mean), GENES_IN_A_BLOCK), axis=0)
 
 
+def _solve(contrasts: Floats, noise: Floats, covariance: Floats) -> tuple[Floats, Floats, Floats]:
+    """Find each gene's scale, with the precision of its ``contrasts`` and their product. Genes are the last axis."""
+    n_types = len(covariance)
+    # Starting high finds the mode at which a strong marker is believed.
+    next_scale, precision = np.full(contrasts.shape[1], 3.0), np.empty((n_types, *contrasts.shape))
+    for _ in range(3):
+        scale = next_scale
+        _invert_sums(covariance, scale, noise, precision)
+        pull = np.einsum("tuj,uj->tj", precision, contrasts)
+        surprise = np.sum(pull * (covariance @ pull), axis=0) - np.tensordot(covariance, precision)
+        next_scale = (DEGREES_OF_FREEDOM + scale * (n_types - 1 + scale * surprise)) / (
+            DEGREES_OF_FREEDOM + n_types - 1
+        )
+    return pull, precision, scale
+
+
 @kernel
-def _condition_genes(mean: Floats, variance: Floats, covariance: Floats, freedom: float, slope: Floats) -> None:
-    n_genes, n_types = mean.shape
-    precision, pull = np.empty((n_types, n_types)), np.empty(n_types)
-    for gene in range(n_genes):
-        expression = 0.0
+def _invert_sums(covariance: Floats, scale: Floats, noise: Floats, out: Floats) -> None:
+    """Invert ``scale × covariance + EXPRESSION_VARIANCE + diag(noise)`` for each gene, by sweeping the lower half."""
+    n_types, n_genes = noise.shape
+    column, scaled = np.empty((n_types, n_genes)), np.empty((n_types, n_genes))
+    for t in range(n_types):
+        for u in range(t + 1):
+            for j in range(n_genes):
+                out[t, u, j] = scale[j] * covariance[t, u] + EXPRESSION_VARIANCE + (t == u) * noise[t, j]
+    for k in range(n_types):
         for t in range(n_types):
-            expression += mean[gene, t] / n_types
-        # Starting high finds the mode at which a strong marker is believed.
-        scale = next_scale = 3.0
-        for _ in range(3):
-            scale = next_scale
-            for t in range(n_types):
-                for u in range(n_types):
-                    precision[t, u] = scale * covariance[t, u] + EXPRESSION_VARIANCE
-                precision[t, t] += variance[gene, t]
-            invert(precision)
-            for t in range(n_types):
-                pull[t] = 0.0
-                for u in range(n_types):
-                    pull[t] += precision[t, u] * (mean[gene, u] - expression)
-            surprise = 0.0
-            for t in range(n_types):
-                for u in range(n_types):
-                    surprise += (pull[t] * pull[u] - precision[t, u]) * covariance[t, u]
-            next_scale = (freedom + scale * (n_types - 1 + scale * surprise)) / (freedom + n_types - 1)
+            for j in range(n_genes):
+                column[t, j] = out[max(t, k), min(t, k), j] if t != k else -1.0
+            for j in range(n_genes):
+                scaled[t, j] = column[t, j] / out[k, k, j]
         for t in range(n_types):
-            mean[gene, t] -= variance[gene, t] * pull[t]
-            variance[gene, t] -= variance[gene, t] ** 2 * precision[t, t]
-            for u in range(n_types):
-                slope[t, u] += scale * (pull[t] * pull[u] - precision[t, u])
+            for u in range(t + 1):
+                kept = 0.0 if k in (t, u) else 1.0
+                for j in range(n_genes):
+                    out[t, u, j] = kept * out[t, u, j] - column[t, j] * scaled[u, j]
+    # Sweeping leaves minus the inverse.
+    for t in range(n_types):
+        for u in range(t + 1):
+            for j in range(n_genes):
+                out[t, u, j] = out[u, t, j] = -out[t, u, j]
