@@ -5,6 +5,8 @@ import pytest
 from scipy import sparse
 
 import scsig
+from scsig._data.scale import ValueRange
+from scsig.pp._group_sums import sum_in_memory
 
 KEYS = {"sample_key": "donor", "study_key": "study"}
 
@@ -53,6 +55,21 @@ def test_sums_match_pandas_on_every_storage(store, contain):
     np.testing.assert_array_equal(samples.X, expected)
     assert list(samples.obs[["study", "donor", "cell_type"]].itertuples(index=False, name=None)) == list(expected.index)
     np.testing.assert_array_equal(samples.obs["n_cells"], cells.obs.groupby(expected.index.names).size())
+
+
+@pytest.mark.parametrize("store", [sparse.csr_matrix, sparse.csc_matrix])
+@pytest.mark.parametrize("place", [0, 63, 64, 149])
+def test_every_value_of_a_long_row_or_column_is_added_and_checked(store, place):
+    """The kernels take runs of 64 values, and then the rest."""
+    cells = make_cells(150, 150)
+    counts = cells.X = cells.X + 1
+    expected = by_pandas(cells)
+    cells.X = store(counts)
+    np.testing.assert_array_equal(scsig.pp.pseudobulk(cells, "cell_type", **KEYS).X, expected)
+    highest, group = counts.max(), np.arange(150, dtype=np.int32) % 3
+    for value, seen in [(-1, (-1, highest, True)), (99, (0, 99, True)), (1.5, (0, highest, False))]:
+        counts[place, place] = value
+        assert sum_in_memory(store(counts), group, 3).seen == ValueRange(*seen)
 
 
 def test_views_layers_and_order_do_not_matter():

@@ -102,7 +102,7 @@ class _Adder:
         self._kernel: Any
         if self.by_gene:
             self._kernel, self._order = add_sparse_columns, np.arange(values.shape[1])
-            self._starts = np.arange(values.shape[1] + 1)
+            self._starts, self._group = np.arange(values.shape[1] + 1), group + 1
         else:
             self._kernel = add_sparse_rows if sparse.issparse(values) else add_dense_rows
             # numpy sorts 16-bit integers in linear time.

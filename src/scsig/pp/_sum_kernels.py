@@ -18,7 +18,8 @@ from .._arrays import Floats, Ints
 from .._parallel import kernel
 
 Totals = NDArray[np.complex128]
-_VALUES_PER_CACHE_LINE = 16
+_VALUES_PER_CACHE_LINE, _VALUES_PER_RUN = 16, 64
+_VALUES_AHEAD = 2048  # Of a CSC matrix, which is read in order, this much is fetched in advance.
 
 
 def _prefetch_instruction(_context: Any, array: Any, position: Any) -> tuple[Any, Any]:
@@ -45,21 +46,24 @@ def _with_square(value: float) -> complex:
 
 
 @kernel
+def _is_new(value: float, low: float, high: float, whole: bool) -> bool:
+    """Tell a value outside the range so far. This test vectorises, unlike a running minimum that must skip NaN."""
+    return (value < low) | (value > high) | (whole & (np.floor(value) < value))
+
+
+@kernel
 def _widen_range(values: np.ndarray, seen: Floats) -> None:
-    low, high, whole = values.dtype.type(seen[0]), values.dtype.type(seen[1]), seen[2] == 0
-    # A running minimum that must skip NaN does not vectorise, but asking whether anything is new does.
-    outside = fractional = False
+    low, high, whole, new = values.dtype.type(seen[0]), values.dtype.type(seen[1]), seen[2] == 0, False
     for i in range(len(values)):
-        outside |= (values[i] < low) | (values[i] > high)
-        fractional |= np.floor(values[i]) < values[i]
-    if whole and fractional:
-        seen[2] = 1
-    if outside:
+        new |= _is_new(values[i], low, high, whole)
+    if new:
         for i in range(len(values)):
             if values[i] < seen[0]:
                 seen[0] = values[i]
             if values[i] > seen[1]:
                 seen[1] = values[i]
+            if np.floor(values[i]) < values[i]:
+                seen[2] = 1
 
 
 @kernel
@@ -75,39 +79,59 @@ def add_dense_rows(matrix: np.ndarray, cells: Ints, group: Ints, first: int, sum
 
 
 @kernel
+def _add_stored(
+    values: np.ndarray, indices: Ints, slot: Ints | None, ahead: np.int64, total: Totals, seen: Floats
+) -> None:
+    """Add each value to the total at its index, or at the index's ``slot``, while fetching those ``ahead`` of it."""
+    low, high, whole, new = values.dtype.type(seen[0]), values.dtype.type(seen[1]), seen[2] == 0, False
+    n_runs = len(values) // _VALUES_PER_RUN
+    # Checking, adding and fetching keep different parts of the processor busy, so they take turns in short runs.
+    for run in range(n_runs):
+        start = run * _VALUES_PER_RUN
+        for offset in range(0, _VALUES_PER_RUN, _VALUES_PER_CACHE_LINE):
+            _prefetch(values, ahead + start + offset)
+            _prefetch(indices, ahead + start + offset)
+        for offset in range(_VALUES_PER_RUN):  # An unsigned position spares the check for negative ones.
+            new |= _is_new(values[np.uint64(start + offset)], low, high, whole)
+        for offset in range(_VALUES_PER_RUN):
+            _add_one(values, indices, slot, np.uint64(start + offset), total)
+    for position in range(n_runs * _VALUES_PER_RUN, len(values)):
+        new |= _is_new(values[np.uint64(position)], low, high, whole)
+        _add_one(values, indices, slot, np.uint64(position), total)
+    if new:
+        _widen_range(values, seen)
+
+
+@kernel
+def _add_one(values: np.ndarray, indices: Ints, slot: Ints | None, position: np.uint64, total: Totals) -> None:
+    index = np.uint32(indices[position])
+    total[index if slot is None else np.uint32(slot[index])] += _with_square(values[position])
+
+
+@kernel
 def add_sparse_rows(
     data: np.ndarray, indices: Ints, indptr: Ints, cells: Ints, group: Ints, first: int, sums: Totals, seen: Floats
 ) -> None:
     """Add the given rows of a CSR matrix."""
     for turn in range(len(cells)):
-        cell, upcoming = cells[turn], np.int64(indptr[cells[min(turn + 1, len(cells) - 1)]])
-        values, genes = data[indptr[cell] : indptr[cell + 1]], indices[indptr[cell] : indptr[cell + 1]]
-        if group[cell] >= 0:
-            total, n_lines = sums[group[cell] - first], len(values) // _VALUES_PER_CACHE_LINE
-            for line in range(n_lines):
-                # A group's cells lie far apart, so the next one is fetched from memory while this one is added.
-                start = line * _VALUES_PER_CACHE_LINE
-                _prefetch(data, upcoming + start)
-                _prefetch(indices, upcoming + start)
-                for offset in range(_VALUES_PER_CACHE_LINE):
-                    at = np.uint64(start + offset)  # An unsigned index spares the check for negative ones.
-                    total[np.uint32(genes[at])] += _with_square(values[at])
-            for i in range(n_lines * _VALUES_PER_CACHE_LINE, len(values)):
-                total[np.uint32(genes[i])] += _with_square(values[i])
-        _widen_range(values, seen)
+        cell, upcoming = cells[turn], cells[min(turn + 1, len(cells) - 1)]
+        start, stop = indptr[cell], indptr[cell + 1]
+        if group[cell] < 0:
+            _widen_range(data[start:stop], seen)
+        else:  # A group's cells lie far apart, so the next one is fetched from memory while this one is added.
+            ahead = np.int64(indptr[upcoming]) - np.int64(start)
+            _add_stored(data[start:stop], indices[start:stop], None, ahead, sums[group[cell] - first], seen)
 
 
 @kernel
 def add_sparse_columns(
     data: np.ndarray, indices: Ints, indptr: Ints, genes: Ints, group: Ints, first: int, sums: Totals, seen: Floats
 ) -> None:
-    """Add the given columns of a CSC matrix."""
+    """Add the given columns of a CSC matrix. Here ``group`` counts from 1, and is 0 for a cell that is left out."""
     total = np.zeros(len(sums) + 1, np.complex128)
     for gene in genes:
-        values, cells = data[indptr[gene] : indptr[gene + 1]], indices[indptr[gene] : indptr[gene + 1]]
-        _widen_range(values, seen)
-        for i in range(len(values)):
-            total[np.uint32(group[np.uint32(cells[i])] + 1)] += _with_square(values[i])
+        start, stop = indptr[gene], indptr[gene + 1]
+        _add_stored(data[start:stop], indices[start:stop], group, np.int64(_VALUES_AHEAD), total, seen)
         for row in range(len(sums)):
             sums[row, gene - first] += total[row + 1]
             total[row + 1] = 0
