@@ -8,12 +8,18 @@ import scsig
 from scsig._deconvolution.profiles import _with_state
 
 
-def test_a_references_chance_differences_shrink_and_its_markers_stay():
-    random, genes = np.random.default_rng(0), [f"gene{i}" for i in range(1500)]
-    logs = pd.DataFrame(random.normal(5, 1, (1500, 1)) + random.normal(0, 0.2, (1500, 4)), genes, list("ABCD"))
+def mixed_from_four_types(random, n_genes, contrast, concentration, n_samples, depth):
+    """A bulk, and the log profiles that it was mixed from. The first 200 genes are markers."""
+    logs = random.normal(5, 1, (n_genes, 1)) + random.normal(0, contrast, (n_genes, 4))
+    logs = pd.DataFrame(logs, [f"gene{i}" for i in range(n_genes)], list("ABCD"))
     logs.iloc[:200] += 6 * np.tile(np.eye(4), (50, 1)) - 4
-    mixed = random.dirichlet(np.full(4, 200), 6) @ np.exp(logs.T.to_numpy())
-    bulk = AnnData(random.poisson(10 * mixed).astype(float), var=logs[[]])
+    mixed = random.dirichlet(np.full(4, concentration), n_samples) @ np.exp(logs.T.to_numpy())
+    return AnnData(random.poisson(depth * mixed).astype(float), var=logs[[]]), logs
+
+
+def test_a_references_chance_differences_shrink_and_its_markers_stay():
+    random = np.random.default_rng(0)
+    bulk, logs = mixed_from_four_types(random, 1500, contrast=0.2, concentration=200, n_samples=6, depth=10)
     noisy = logs + random.normal(0, 0.6, logs.shape) + random.normal(0, 0.8, (1500, 1))
     scsig.tl.blade(bulk, scsig.pp.reference_from_moments(noisy, 0 * logs + 0.2), purify="cohort")
 
@@ -25,11 +31,8 @@ def test_a_references_chance_differences_shrink_and_its_markers_stay():
 
 
 def test_wide_swings_of_composition_leave_little_trace_in_cells_that_do_not_change():
-    random, genes = np.random.default_rng(1), [f"gene{i}" for i in range(1000)]
-    logs = pd.DataFrame(random.normal(5, 1, (1000, 1)) + random.normal(0, 0.8, (1000, 4)), genes, list("ABCD"))
-    logs.iloc[:200] += 6 * np.tile(np.eye(4), (50, 1)) - 4
-    mixed = random.dirichlet(np.full(4, 2), 30) @ np.exp(logs.T.to_numpy())
-    bulk = AnnData(random.poisson(100 * mixed).astype(float), var=logs[[]])
+    random = np.random.default_rng(1)
+    bulk, logs = mixed_from_four_types(random, 1000, contrast=0.8, concentration=2, n_samples=30, depth=100)
     scsig.tl.blade(bulk, scsig.pp.reference_from_moments(logs, 0 * logs + 0.2))
 
     totals = bulk.X.sum(axis=1, keepdims=True)

@@ -33,9 +33,11 @@ class MainEffects:
         if fit.comparison.codings.shape[1] == 1:
             return cls(np.ones((n_genes, n_types + 1)), np.zeros(n_genes))
         parts = map_blocks(partial(_trace, fit), n_genes, fit.block_size)
-        support, odds = (np.concatenate(part) for part in zip(*parts, strict=True))
-        for main, variance in main_effects(fit):
-            odds /= _fit_of_a_plain_interaction(fit, main, variance)
+        carries, product = (np.concatenate(part) for part in zip(*parts, strict=True))
+        support = np.pad((1 - priors.OTHER_MAIN_EFFECT) * carries, [(0, 0), (0, 1)])
+        support += (1 - support.sum(axis=1, keepdims=True)) / (n_types + 1)
+
+        odds = _odds_of_a_side_effect(fit, carries, product)
         clear, share = odds[has_clear_interaction(fit)], priors.SIDE_EFFECTS
         for _ in range(_ROUNDS):
             count = np.sum(share * clear / (share * clear + 1 - share))
@@ -73,7 +75,7 @@ def fall_in_chi_square(score: Floats, information: Floats, slope: Floats | float
 
 
 def _trace(fit: BulkFit, block: slice) -> tuple[Floats, Floats]:
-    """Return the `MainEffects.support`, and how much likelier the interaction is as a side effect than by itself."""
+    """Return the genes × types probability that one type carries the main effects, and each gene's product of them."""
     design = terms_of(fit)[1]
     solve = np.linalg.pinv(design)
     levels = fit.beyond_composition(block) @ solve[1:-1].T @ design.T[1:-1]  # genes × rows
@@ -85,23 +87,25 @@ def _trace(fit: BulkFit, block: slice) -> tuple[Floats, Floats]:
     score, information = np.einsum("gtr,gr->gt", columns, residuals) / noise, np.sum(columns**2, axis=2) / noise
     fits = fall_in_chi_square(score, information, 1, priors.SHARE_ERROR)
     carries = special.softmax(np.pad(fits / 2, [(0, 0), (0, 1)]), axis=1)[:, :-1]  # The rest is for no single type.
-
-    # The logarithm of a sum of types is curved, and this is its term of second order.
-    expected = (levels**2 @ solve[-1])[:, None] * (1 - usual) / (2 * usual)
-    effect, variance = fit.effect[block, None], fit.effect_variance[block, None]
-    as_side_effect = stats.norm.pdf(effect, expected, np.sqrt(variance + (priors.SIDE_EFFECT_ERROR * expected) ** 2))
-    odds = np.sum(carries * as_side_effect / stats.norm.pdf(effect, 0, np.sqrt(variance + effect**2)), axis=1)
-    support = np.pad((1 - priors.OTHER_MAIN_EFFECT) * carries, [(0, 0), (0, 1)])
-    return support + (1 - support.sum(axis=1, keepdims=True)) / support.shape[1], odds
+    return carries, levels**2 @ solve[-1]
 
 
-def _fit_of_a_plain_interaction(fit: BulkFit, main: Floats, variance: Floats) -> Floats:
-    """Return how much likelier a ``main`` effect is beside a true interaction than beside a side effect.
+def _odds_of_a_side_effect(fit: BulkFit, carries: Floats, product: Floats) -> Floats:
+    """Return how much likelier each gene's interaction is as a side effect of its main effects than by itself."""
+    mains, variances = np.stack(main_effects(fit), axis=1)
+    product_variance = np.sum((mains**2 + variances / 2) * variances[::-1], axis=0)
+    product_variance += (priors.PROFILE_SD * product) ** 2
+    # The logarithm of a sum of types is curved, and the side effect is its term of second order.
+    curvature = (1 / fit.mean_gene_shares().T - 1) / 2
+    sd = np.sqrt(fit.effect_variance + curvature**2 * product_variance)
+    as_side_effect = np.sum(
+        carries.T * stats.t.pdf(fit.effect, priors.SIDE_EFFECT_FREEDOM, curvature * product, sd), axis=0
+    )
+    size = np.sqrt(fit.effect_variance + fit.effect**2)
 
-    In most true interactions the arms start alike, or one stays as it was. A main effect is then just as large as the
-    interaction, which beside a side effect it is only by chance.
-    """
-    plain, variance = priors.LEAN_PRIOR @ (np.abs(priors.LEANS) == 1), variance + fit.effect_variance
-    gap = np.abs(main) - np.abs(fit.effect)
-    by_chance = stats.cauchy.pdf(gap, scale=np.sqrt(variance + fit.effect**2))
-    return 1 - plain + plain * stats.norm.pdf(gap, scale=np.sqrt(variance)) / by_chance
+    # In most true interactions the arms start alike, or one stays as it was. A main effect is then just as large as
+    # the interaction, which beside a side effect it is only by chance.
+    plain, gap = priors.LEAN_PRIOR @ (np.abs(priors.LEANS) == 1), np.abs(mains) - np.abs(fit.effect)
+    variances = variances + fit.effect_variance
+    match = stats.norm.pdf(gap, 0, np.sqrt(variances)) / stats.cauchy.pdf(gap, 0, np.sqrt(variances + fit.effect**2))
+    return as_side_effect / (stats.norm.pdf(fit.effect, 0, size) * np.prod(1 - plain + plain * match, axis=0))

@@ -57,7 +57,7 @@ LEAN_PRIOR = np.array([0.1, 0.35, 0.1, 0.35, 0.1])
 LEAN_ERROR = 0.25  # Relative SD of the leans that each of those stands for.
 OTHER_MAIN_EFFECT = 0.1  # The chance that a gene's main effect has a cause apart from its interaction.
 SIDE_EFFECTS = 0.1  # Before the genes have taught it: the share of the bulk's interactions that main effects make.
-SIDE_EFFECT_ERROR = 0.35  # Relative SD of such an interaction, around what the type's share predicts.
+SIDE_EFFECT_FREEDOM = 3.0  # Such an interaction is predicted with heavy tails, since a second type may change too.
 CLEAR_INTERACTION = 3.0  # In SDs. Genes beyond it teach how common each shape is.
 
 GREATEST_ERROR = 1 / 3  # A gene in a type that is more likely to be false is doubtful.
