@@ -336,3 +336,14 @@ def test_the_study_effects_of_a_join_give_back_its_counts(real):
     genes = ["TMPO", "MRPS35", "APEX1", "ZSWIM7"]
     effects = scsig.get.study_effects(fitted(samples, genes=[*genes, *samples.var_names[:200]]))
     assert effects[genes].abs().max(axis=None) < 3
+
+
+def test_three_cells_give_about_the_share_of_rna_that_all_cells_give(cells, alone, deconvolve):
+    """Their estimates add up to about half of their counts, which must not be taken for all their RNA."""
+    whole = scsig.get.fractions(deconvolve(alone), kind="rna").mean()
+    ratios = []
+    for seed, cell_type in enumerate(["B", "NK"] * 3):
+        own = cells.obs_names[cells.obs["cell_type"] == cell_type]
+        thin = fitted(summed(cells[~cells.obs_names.isin(np.random.default_rng(seed).permutation(own)[3:])]))
+        ratios.append(scsig.get.fractions(deconvolve(thin), kind="rna")[cell_type].mean() / whole[cell_type])
+    assert 0.8 < np.median(ratios) < 1.25, ratios

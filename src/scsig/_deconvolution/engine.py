@@ -32,6 +32,7 @@ class Problem:
     blood: BloodGenes
     components: Components
     detector: Detector | None  # None if the reference is not to be checked.
+    rna_per_unit: Floats  # components: more where a profile lacks part of the RNA, and so overstates its markers
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ def _learn_from(
         open_rna = _odds(known_open[known].mean()) / _odds(np.mean(free @ is_open / free.sum(axis=1)))
     elif fit.centre.shares @ is_added > _NEGLIGIBLE_SHARE:
         open_rna *= _open_rna_per_unit(fit.amounts, is_added, cohort.totals(teachers))
-    rna_per_unit, doubtful = np.where(is_added, open_rna, 1), fit.signs.doubtful_share(len(teachers))
+    rna_per_unit = np.where(is_added, open_rna, problem.rna_per_unit)
+    doubtful = fit.signs.doubtful_share(len(teachers))
     return Lesson(fit.learnt, columns, fit.centre, rna_per_unit, teachers, odd, fit.converged, doubtful)
 
 

@@ -186,6 +186,23 @@ def study_offset(posterior: Posterior, design: Design) -> Floats:
     return offset
 
 
+def placed_share(posterior: Posterior, counts: Floats, design: Design) -> Floats:
+    """Return the share of each type's counts that its estimates add up to. ``counts`` is samples × genes.
+
+    The estimates are means of logarithms, which lie below the logarithm of the mean where they are unsure. Those of
+    three cells add up to about half of the cells' RNA. The rest is in rare genes, and the cells cannot tell in which.
+    """
+    placed, found = np.ones((2, design.n_types))
+    for unit, cell_type in enumerate(design.unit_type):
+        own = slice(*design.unit_start[unit : unit + 2])
+        abundance = np.exp(posterior.mean[:, cell_type] + posterior.study_effect[:, unit])
+        values = counts[design.samples[own]]
+        is_fitted = np.isfinite(values) & np.isfinite(abundance)
+        placed[cell_type] += design.size_factor[own] @ is_fitted @ np.nan_to_num(abundance)
+        found[cell_type] += values.sum(where=is_fitted, dtype=float)
+    return placed / found
+
+
 def single_study_variance(n_studies: Ints, prior: Hyperparameters) -> Floats:
     """Return the variance to add to α where a single study measured a type, and so hides its own effect in η."""
     return prior.typical_own_variance * (n_studies == 1)

@@ -87,7 +87,7 @@ def fit_catalogue(catalogue: Catalogue, options: Options, key: str) -> storage.R
             index=str
         ),
         lacks_profile=_name_mixtures(catalogue, fits[-1]),
-        **node_constants(fits, cells_of(source)),
+        **node_constants(fits, catalogue.counts.values, cells_of(source)),
         **reference.describe_samples(source, label_columns, tree),
     )
 

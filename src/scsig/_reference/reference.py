@@ -75,6 +75,7 @@ class Reference:
     linked_set: Ints  # per type: the same number for types that a chain of shared studies connects
     companions: Ints  # per type: how many of the others some study measured together with it
     lacks_profile: Bools  # per type: it is no more than a mixture of the others
+    placed_share: Floats  # per type: of its RNA, that exp(`mean`) adds up to; about half for three cells
     cell_counts: CellCounts
     differences: Links | PairCorrelations  # read it through `contrast_sd`
     states: States | None = None
@@ -166,6 +167,7 @@ def load_reference(source: Source, key: str = keys.MULTILEVEL, nodes: Sequence[s
     units = units_of(source, key, record)
     linked_set = linked_nodes(units, stored, lineages)[positions] * (record["n_studies"] > 1)
     own_variance, differences = _read_differences(record, parts, arrays.get(CORRELATION), positions, linked_set)
+    placed_share = record.get("placed_share", np.ones(len(stored)))[positions]
     return Reference(
         genes=source.adata.var_names,
         cell_types=chosen,
@@ -177,7 +179,7 @@ def load_reference(source: Source, key: str = keys.MULTILEVEL, nodes: Sequence[s
         linked_set=linked_set,
         companions=companions(units, chosen),
         lacks_profile=chosen.isin(record.get("lacks_profile", [])),
-        cell_counts=cell_counts(units, chosen, record["totals"][positions]),
+        cell_counts=cell_counts(units, chosen, record["totals"][positions] / placed_share),
         gene_ids=_read_gene_ids(source, arrays.get(GENE_IDS)),
         states=_read_states(record, arrays.get(STATES), chosen),
         study_correlation=float(record["study_correlation"]),
@@ -188,6 +190,7 @@ def load_reference(source: Source, key: str = keys.MULTILEVEL, nodes: Sequence[s
         layer=record.get("layer"),
         hierarchy=hierarchy,
         kept_share=(_totals(arrays[MEAN], arrays[STUDY_OFFSET]) / record["totals"])[positions],
+        placed_share=placed_share,
         fit_id=record["fit_id"],
     )
 

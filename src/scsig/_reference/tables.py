@@ -9,7 +9,7 @@ import pandas as pd
 from .._arrays import Floats, Ints
 from .._multilevel.contrasts import cluster_variance, link_correlation, unseen_variance
 from .._multilevel.design import Design
-from .._multilevel.posterior import Posterior, study_offset
+from .._multilevel.posterior import Posterior, placed_share, study_offset
 from .._multilevel.priors import Hyperparameters
 from . import reference
 
@@ -43,17 +43,23 @@ def node_tables(cuts: list[FittedCut]) -> dict[str, Any]:
     }
 
 
-def node_constants(cuts: list[FittedCut], n_cells: Floats) -> dict[str, Floats]:
+def node_constants(cuts: list[FittedCut], counts: Floats, n_cells: Floats) -> dict[str, Floats]:
     """Return the entries of the record that hold for all genes of a node, or of a pair of nodes."""
     nodes = _nodes(cuts)
-    unseen, dispersion = np.zeros((2, len(nodes)))
+    unseen, dispersion, placed = np.zeros((3, len(nodes)))
     correlation = np.zeros((len(nodes), len(nodes)), np.float32)
     for cut in cuts:
         positions = nodes.get_indexer(cut.nodes)
         unseen[positions] = unseen_variance(cut.design, cut.prior) + cluster_variance(n_cells, cut.design)
         dispersion[positions] = cut.design.type_dispersion
+        placed[positions] = placed_share(cut.posterior, counts, cut.design)
         correlation[np.ix_(positions, positions)] = link_correlation(cut.design, cut.prior)
-    return {"unseen_variance": unseen, "type_dispersion": dispersion, "link_correlation": correlation}
+    return {
+        "unseen_variance": unseen,
+        "type_dispersion": dispersion,
+        "placed_share": placed.round(3),
+        "link_correlation": correlation,
+    }
 
 
 def unit_effects(cuts: list[FittedCut], sample_unit: Ints) -> Floats:

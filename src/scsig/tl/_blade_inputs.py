@@ -39,6 +39,7 @@ class Aligned:
     components: Components
     prior: Prior  # Of all the reference's genes, for one unit of RNA.
     totals: Floats  # The RNA in each of the reference's own profiles.
+    placed_share: Floats  # That RNA as a share of all that the type holds.
     is_log1p: bool  # The reference gave moments of log(1 + x).
     reference_rows: Ints  # For each gene of the bulk, or -1.
     allowed: Ints  # The bulk's genes that fractions may rest on, sorted by name.
@@ -73,7 +74,9 @@ class Aligned:
         rows = self.reference_rows[columns]
         prior = completed(prior.of_genes(rows))
         blood = BloodGenes.of(prior.log_mean[:, self.components.is_known[: len(is_apart)]], backdrop.of_genes(rows))
-        return Problem(self.cohort, columns, prior, blood, self.components, detector)
+        rna_per_unit = np.ones(len(self.components))
+        rna_per_unit[: len(self.totals)] = np.median(self.placed_share) / self.placed_share
+        return Problem(self.cohort, columns, prior, blood, self.components, detector, rna_per_unit)
 
     def _columns_of(self, columns: Ints) -> Ints:
         """Return, for each gene of the reference, which of the bulk's ``columns`` holds it, or -1."""
@@ -143,7 +146,18 @@ def align(
         without = replace(as_given, log_mean=without_pseudo_count(as_given.log_mean))
         prior, totals = per_unit_of_rna(without, reference.kept_share)
     likenesses = likenesses_of(reference, prior.log_mean)
-    return Aligned(cohort, components, prior, totals, bool(is_log1p), reference_rows, allowed, columns, likenesses)
+    return Aligned(
+        cohort,
+        components,
+        prior,
+        totals,
+        reference.placed_share,
+        bool(is_log1p),
+        reference_rows,
+        allowed,
+        columns,
+        likenesses,
+    )
 
 
 def _checked_cohort(bulk: Source, layer: str | None, columns: Ints, log_mean: Floats) -> Cohort:
