@@ -1,12 +1,13 @@
 """What a new process pays for its first result: the imports, and compiling or loading the kernels."""
 
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 
 import pandas as pd
-from _common import DATA, seconds
+from _common import DATA, ROOT, seconds
 
 CHAIN = """
 import scsig
@@ -36,5 +37,6 @@ def first_and_later_run(code):
 
 
 def cold_start():
+    compileall.compile_dir(ROOT / "src", quiet=1)  # As pip does when it installs.
     rows = {name: first_and_later_run(code) for name, code in PROGRAMS.items()}
     return pd.DataFrame.from_dict(rows, orient="index", columns=["first run (s)", "later runs (s)"])

@@ -18,8 +18,8 @@ import scsig
 ON_DISK = {"n_cells": 2_000_000, "n_donors": 100, "genes_per_cell": 300}
 
 
-def ours(cells):
-    return scsig.pp.pseudobulk(cells, "cell_type", sample_key="donor", study_key="study")
+def ours(cells, study_key="study"):
+    return scsig.pp.pseudobulk(cells, "cell_type", sample_key="donor", study_key=study_key)
 
 
 def simulated(n_cells, n_donors, storage):
@@ -34,12 +34,12 @@ def beside_peers(cells, storage, with_decoupler):
 
     sums = ours(cells).to_df()
     sums.index = sums.index.str.split("|").str[1:].str.join("_")
-    own = seconds(lambda: ours(cells), repeats=5)
+    own, with_studies = (seconds(lambda key=key: ours(cells, key), repeats=5) for key in (None, "study"))
     tracemalloc.start()
     ours(cells)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    row = {"cells": cells.n_obs, "rows": len(sums), "storage": storage, "scsig (s)": own}
+    row = {"cells": cells.n_obs, "rows": len(sums), "storage": storage, "scsig (s)": own, "with studies": with_studies}
     peers = {"scanpy": lambda: sc.get.aggregate(cells, ["donor", "cell_type"], "sum")}
     if with_decoupler:
         peers["decoupler"] = lambda: dc.pp.pseudobulk(cells, "donor", "cell_type")
@@ -95,7 +95,7 @@ def size_factor_seconds(n_samples, n_genes):
 if __name__ == "__main__":
     from importlib.metadata import version
 
-    cases = [(4000, 5, "CSR", True), (4000, 5, "dense", True), (20_000, 10, "CSR", True), (20_000, 10, "CSC", False)]
+    cases = [(4000, 5, "CSR", True), (4000, 5, "dense", True), (20_000, 10, "CSR", False), (20_000, 10, "CSC", False)]
     cases.append((200_000, 50, "CSR", False))
     rows = [beside_peers(simulated(*case[:3]), *case[2:]) for case in cases]
     in_memory = pd.DataFrame([*rows, beside_peers(real("cells/kang"), "CSR, real", with_decoupler=True)])
@@ -109,8 +109,8 @@ if __name__ == "__main__":
         "## In memory",
         f"Simulated counts of {_inputs.N_GENES:,} genes, 1,500 found per cell, summed by donor and cell type, "
         "and in the last row blood cells of Kang et al. scsig also finds over how many cells each sum is spread, which "
-        "the peers do not. The "
-        "ratios are the peer's time over that of `pp.pseudobulk` with all its checks; the sums are verified to be "
+        "the peers do not. Given studies, it looks for genes that one of them did not measure too. The "
+        "ratios are the peer's time over that of `pp.pseudobulk` without studies; the sums are verified to be "
         f"equal. The peers are `scanpy.get.aggregate` ({version('scanpy')}) and `decoupler.pp.pseudobulk` "
         f"({version('decoupler')}), which is left out of the slowest cases. The peak is all that scsig allocates.",
         table(in_memory, index=False),
