@@ -43,7 +43,7 @@ def test_a_samples_gradient_is_that_of_a_student_t():
     rng = np.random.default_rng(1)
     mixture, weights = mixture_of(rng.lognormal(0, 1, (5, 40)), 0.0, shared=0.3), rng.random(40)
     sample, amounts = exact(rng.lognormal(0, 1, (1, 40))), rng.dirichlet(np.ones(5), 1)
-    density = stats.t(priors.SAMPLE_TAIL_FREEDOM, scale=0.3**0.5)
+    density = stats.t(mixture.tail_freedom, scale=0.3**0.5)
     numeric = slopes_of(
         lambda point: density.logpdf(np.log(sample.expression[0] / (np.exp(point) @ mixture.profiles))) @ weights,
         np.log(amounts[0]),

@@ -18,7 +18,7 @@ from .representatives import representatives
 
 # Sharpening a gene costs the cube of the number of types, so beyond 36 types fewer genes are candidates for markers.
 _MOST_CANDIDATES, _LEAST_CANDIDATES, _SHARPENING_WORK = 20_000, 4000, 10**9
-_NEGLIGIBLE_SHARE = 0.005
+_NEGLIGIBLE_SHARE, _ABSENT_SHARE = 0.005, 1e-4
 _LEAST_RELATIVE_RNA = 0.3  # In a unit of any component, over that in a unit of the mean sample.
 
 
@@ -103,24 +103,19 @@ def fit_samples(problem: Problem, lesson: Lesson, known_open: Floats) -> Amounts
     def fit(shares: Floats) -> Amounts:
         return fit_amounts(samples, lesson.learnt, np.log(_odds(shares) / lesson.rna_per_unit[-1]))
 
-    amounts, own_open = fit(known_open), known_open.copy()
-    for row in np.flatnonzero(amounts.is_stranger & ~cohort.failed & np.isnan(known_open)).tolist():
-        own_open[row] = _open_share_of_stranger(problem, lesson, row, amounts.values[row])
+    amounts, own_open, is_open = fit(known_open), known_open.copy(), problem.components.is_open
+    # Where the cohort has no open content, a sample's own may be mere misfit.
+    is_doubtful = amounts.values @ is_open > _NEGLIGIBLE_SHARE * amounts.values.sum(axis=1)
+    is_doubtful &= np.isnan(known_open) & (lesson.centre.shares @ is_open < _ABSENT_SHARE)
+    own_open[is_doubtful] = 0
+    # One that fits far worse than the others is judged by itself. It may be of another tissue.
+    for row in np.flatnonzero(amounts.is_stranger & ~cohort.failed)[:, None]:
+        if problem.detector is not None and not problem.detector.describes(cohort, row, amounts.values[row[0]]):
+            own_open[row] = FOREIGN_SHARE
+        elif is_doubtful[row]:
+            alone = replace(problem, cohort=cohort.of_samples(row), detector=None)
+            own_open[row] = learn(alone, known_open[row]).centre.shares @ is_open
     return amounts if np.array_equal(own_open, known_open, equal_nan=True) else fit(own_open)
-
-
-def _open_share_of_stranger(problem: Problem, lesson: Lesson, row: int, amounts: Floats) -> float:
-    """Judge a sample that fits far worse than its cohort, or return NaN to leave it to its fit.
-
-    It may be of another tissue. And in a cohort without open content, its own may be no more than another platform.
-    """
-    is_open, rows = problem.components.is_open, np.array([row])
-    if problem.detector is not None and not problem.detector.describes(problem.cohort, rows, amounts):
-        return FOREIGN_SHARE
-    if not lesson.centre.shares @ is_open < _NEGLIGIBLE_SHARE < amounts @ is_open / amounts.sum():
-        return np.nan
-    alone = replace(problem, cohort=problem.cohort.of_samples(rows), detector=None)
-    return float(learn(alone, np.array([np.nan])).centre.shares @ is_open)
 
 
 def _odds(share: Floats) -> Floats:

@@ -20,7 +20,7 @@ from . import gene_choice, presence, priors
 from .centre import Centre, CentrePrior, centre_derivatives, fit_pooled, limited, next_mismatch, starting_centre
 from .inputs import Samples
 from .likelihood import Mixture, OpenEvidence, amount_derivatives, open_evidence, refit_genes, residuals
-from .model import Model, agreement
+from .model import Model, agreement, shared_variance
 from .posterior import TOLERANCE, AmountPrior, Learnt, next_damping
 from .scoring_step import joint_step
 
@@ -115,13 +115,8 @@ def cohort_mixture(mixture: Mixture, shares: Floats, pooled: Samples, centre: Ce
     return replace(
         mixture,
         profiles=np.maximum(shares, 1e-12) * np.fmax(pooled.expression, pooled.one_read / 2 + 1e-6),
-        shared_variance=shared_variance(centre),
+        shared_variance=shared_variance(centre.mismatch),
     )
-
-
-def shared_variance(centre: Centre) -> float:
-    """Return the variance between samples that all their components share."""
-    return (1 - agreement(centre.mismatch)) * priors.SHARED_VARIANCE
 
 
 def _round(problem: _Problem, state: _State, done: int) -> _State:

@@ -16,6 +16,7 @@ from .._arrays import Bools, Floats, Ints
 from .._parallel import blocks
 from . import priors
 from .inputs import Samples
+from .model import lightened
 
 # Added inside the logarithm, this keeps it nearly linear, and so unbiased, over the counts where noise dominates.
 PSEUDO_READS = 4.0
@@ -34,6 +35,11 @@ class Mixture:
     shared_variance: float
     offset: Floats
     scale: Floats  # How many times the modelled variance the gene has shown.
+
+    @property
+    def tail_freedom(self) -> float:
+        """The Student-t's degrees of freedom."""
+        return lightened(priors.SAMPLE_TAIL_FREEDOM, self.shared_variance)
 
     def of_genes(self, genes: Ints | slice) -> "Mixture":
         """Return the mixture of some genes."""
@@ -67,7 +73,7 @@ class OpenEvidence:
 
 def residuals(samples: Samples, mixture: Mixture, amounts: Floats, excess: Floats | float = 0.0) -> Residuals:
     """Compare ``samples`` with their mixtures at samples × components ``amounts``, with some ``excess`` variance."""
-    amounts, freedom = amounts.astype(np.float32), priors.SAMPLE_TAIL_FREEDOM
+    amounts, freedom = amounts.astype(np.float32), mixture.tail_freedom
     expected = amounts @ mixture.profiles
     variances = mixture.profiles**2 * mixture.sample_variance
     mixed = amounts**2 @ variances / expected**2

@@ -14,6 +14,7 @@ from .inputs import Prior
 
 # The variance of a type's log expression of a gene that no other type of the reference can vouch for.
 _UNKNOWN_GENE_VARIANCE = 2.0
+_NEGLIGIBLE_VARIANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,16 @@ def build_model(prior: Prior, components: Components, blood_excess: Floats | flo
 def agreement(mismatch: float) -> float:
     """Return how well a cohort agrees with its reference: 1 if the reference is exact, near 0 across platforms."""
     return 1 / (1 + (mismatch / priors.HALF_AGREEMENT) ** 2)
+
+
+def shared_variance(mismatch: float) -> float:
+    """Return the variance between a cohort's samples that all their components share."""
+    return (1 - agreement(mismatch)) * priors.SHARED_VARIANCE
+
+
+def lightened(freedom: float, shared: float) -> float:
+    """Raise a Student-t's degrees of ``freedom`` up to elevenfold: outliers fade with the ``shared`` variance."""
+    return freedom * (1 + _NEGLIGIBLE_VARIANCE / (shared + _NEGLIGIBLE_VARIANCE / 10))
 
 
 def median_of_measured(values: Floats) -> Floats:

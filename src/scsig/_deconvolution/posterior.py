@@ -16,7 +16,6 @@ _MOST_STEPS = 100
 _SAMPLES_IN_A_BLOCK = 40
 _LEAST_FIRST_SHARE = 0.2  # A component that the cohort lacks must still be able to grow in an odd sample.
 _LEAST_SPREAD = 0.1  # The variance of a log amount, before any samples are seen.
-_WIDENING = 2.0  # The samples set the prior that they are then fitted under, which must not count them twice.
 _FIRST_EXCESS, _EXCESS_OF_A_STRANGER = 0.5, 0.2  # Variances by which a sample's residuals exceed its cohort's.
 _KNOWN_PRECISION = 1e3  # Of the log odds of a share that the user measured.
 
@@ -35,7 +34,7 @@ class AmountPrior:
         centre = log_amounts.mean(axis=0)
         deviations = log_amounts - centre - ((log_amounts - centre) @ shares)[:, None]
         variance = (np.sum(deviations**2, axis=0) + 2 * _LEAST_SPREAD) / (len(log_amounts) + 1)
-        return cls(centre, _WIDENING * variance, shares)
+        return cls(centre, priors.AMOUNT_PRIOR_WIDENING * variance, shares)
 
     def derivatives(self, log_amounts: Floats, excess: Floats) -> tuple[Floats, Floats]:
         """Return each sample's gradient and curvature of the log prior."""
@@ -133,6 +132,6 @@ def _fit_block(samples: Samples, learnt: Learnt, known_open: Floats) -> Amounts:
         if not len(active):
             break
     # The Student-t's information is less than that of the weighted least squares which fit it.
-    covariance = np.linalg.inv(curvatures) * (priors.SAMPLE_TAIL_FREEDOM + 3) / (priors.SAMPLE_TAIL_FREEDOM + 1)
+    covariance = np.linalg.inv(curvatures) * (learnt.mixture.tail_freedom + 3) / (learnt.mixture.tail_freedom + 1)
     is_stranger, converged = excess[:, 0] > _EXCESS_OF_A_STRANGER, ~np.isin(np.arange(len(samples)), active)
     return Amounts(np.exp(log_amounts), covariance, residual_sd, is_stranger, converged)

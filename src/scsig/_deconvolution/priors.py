@@ -29,12 +29,14 @@ FULL_WEIGHT_CONTRAST = 1.5
 BACKGROUND_WEIGHT = 3.5
 
 # The objective: how samples differ within a cohort
-# Degrees of freedom of the Student-t distribution of a sample's residuals.
+# Degrees of freedom of the Student-t distribution of a sample's residuals, away from an exact reference.
 SAMPLE_TAIL_FREEDOM = 7.0
 # Technical and donor variance that all types of a sample share, in a cohort that does not agree with its reference.
 SHARED_VARIANCE = 0.04
 # The share of the reference's variance between samples that is a type's own. The rest is common to a donor's types.
-OWN_SHARE_OF_VARIANCE = 0.5
+OWN_SHARE_OF_VARIANCE = 0.7
+# The samples set the prior that each is then fitted under. It gets this many times their variance.
+AMOUNT_PRIOR_WIDENING = 3.0
 # The Dirichlet concentration of the prior on a cohort's mean composition, over the square root of its size.
 CONCENTRATION = 0.08
 # That of the prior on plentiful open content against the rest, as a multiple of it.

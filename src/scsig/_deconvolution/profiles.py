@@ -8,10 +8,10 @@ from .._arrays import Bools, Floats, Ints
 from . import priors
 from .centre import Centre, fit_pooled
 from .engine import Lesson
-from .fit import cohort_mixture, plain_mixture, shared_variance
+from .fit import cohort_mixture, plain_mixture
 from .inputs import Samples
 from .likelihood import Mixture, Residuals, open_evidence, refit_genes, residuals, sum_of_products
-from .model import Components, Model, agreement
+from .model import Components, Model, agreement, shared_variance
 
 _ROUNDS = 3
 _LARGEST_MOVE = 4.0  # On the log scale.
@@ -45,7 +45,7 @@ class CohortProfiles:
         profiles, offset = self.table[columns, :-1].T, self.table[columns, -1]
         profiles = np.where(np.isnan(offset), model.profiles, profiles)
         mixture = replace(
-            plain_mixture(model), profiles=profiles, offset=offset, shared_variance=shared_variance(centre)
+            plain_mixture(model), profiles=profiles, offset=offset, shared_variance=shared_variance(centre.mismatch)
         )
         amounts, usual = amounts.astype(np.float32), np.exp(self._lesson.learnt.prior.centre, dtype=np.float32)
         parts = _sample_parts(samples, mixture, amounts, model.components)
