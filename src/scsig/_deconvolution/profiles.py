@@ -1,5 +1,6 @@
 """Divide each gene's bulk expression between the components, given their amounts."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,11 @@ from .centre import Centre, fit_pooled
 from .engine import Lesson
 from .fit import cohort_mixture, plain_mixture
 from .inputs import Samples
-from .likelihood import Mixture, Residuals, open_evidence, refit_genes, residuals, sum_of_products
+from .likelihood import Mixture, Residuals, open_evidence, refit_genes, residuals
 from .model import Components, Model, agreement, shared_variance
 
 _ROUNDS = 3
+_MOST_STEPS, _TOLERANCE = 30, 1e-6  # The latter is a squared error, in prior SDs.
 _LARGEST_MOVE = 4.0  # On the log scale.
 _LEAST_IN_TUMOUR = 0.04  # Of the bulk's expression of a gene, per unit of RNA. Chosen on mixtures of tumours' states.
 _READS_IN_TUMOUR = 2.0  # What a pure tumour is expected to add to any gene. Chosen on the same mixtures.
@@ -108,16 +110,37 @@ def _with_least_tumour(shares: Floats, amounts: Floats, is_open: Bools) -> Float
 
 def _known_shifts(fit: Residuals, mixture: Mixture, relative: Floats, variance: Floats, so_far: Floats) -> Floats:
     """Take one step in the log shifts of the known types' profiles, whose prior has this ``variance``."""
-    profiles, weighted = mixture.profiles.T, fit.precision * fit.signal / fit.expected
-    score = profiles * ((weighted * fit.value).T @ relative)
-    information = sum_of_products((weighted * fit.signal / fit.expected).T, relative.T)
-    information *= profiles[:, :, None] * profiles[:, None, :]
+    profiles, weighted, sd = mixture.profiles, fit.precision * fit.signal / fit.expected, np.sqrt(variance)
+    curvature = weighted * fit.signal / fit.expected
+
+    def pull_of(shifts: Floats | float) -> Floats:
+        return profiles * (relative.T @ (curvature * (relative @ (profiles * shifts))))
+
     # A shift of all types together is the gene's offset, and is no evidence.
-    along = information.sum(axis=2)
-    information -= along[:, :, None] * along[:, None, :] / (along.sum(axis=1)[:, None, None] + 1e-12)
-    target = score[..., None] + information @ so_far.T[..., None]
-    pull = np.linalg.solve(np.eye(len(variance)) + information * variance.T[:, None, :], target)
-    return (so_far + (variance * pull[..., 0].T - so_far).clip(-1, 1)).astype(np.float32)
+    along = pull_of(1.0)
+    share = along / (along.sum(axis=0) + 1e-12)
+
+    def informed(shifts: Floats) -> Floats:
+        return pull_of(shifts - np.sum(share * shifts, axis=0))
+
+    target = profiles * (relative.T @ (weighted * fit.value)) + informed(so_far)
+    shifts = sd * _conjugate_gradients(lambda scaled: scaled + sd * informed(sd * scaled), sd * target)
+    return (so_far + (shifts - so_far).clip(-1, 1)).astype(np.float32)
+
+
+def _conjugate_gradients(times: Callable[[Floats], Floats], target: Floats) -> Floats:
+    """Solve ``times(x) = target`` in each column. Unlike a direct solve, this costs only linear time in the types."""
+    solution, rest, direction = np.zeros_like(target), target, target
+    size = np.sum(rest**2, axis=0)
+    for _ in range(_MOST_STEPS):
+        product = times(direction)
+        length = size / (np.sum(direction * product, axis=0) + 1e-30)
+        solution, rest = solution + length * direction, rest - length * product
+        size, last_size = np.sum(rest**2, axis=0), size
+        if size.max() < _TOLERANCE:
+            break
+        direction = rest + size / (last_size + 1e-30) * direction
+    return solution
 
 
 def _sample_parts(samples: Samples, mixture: Mixture, relative: Floats, components: Components) -> Floats:
