@@ -338,12 +338,27 @@ def test_the_study_effects_of_a_join_give_back_its_counts(real):
     assert effects[genes].abs().max(axis=None) < 3
 
 
-def test_three_cells_give_about_the_share_of_rna_that_all_cells_give(cells, alone, deconvolve):
-    """Their estimates add up to about half of their counts, which must not be taken for all their RNA."""
-    whole = scsig.get.fractions(deconvolve(alone), kind="rna").mean()
-    ratios = []
-    for seed, cell_type in enumerate(["B", "NK"] * 3):
-        own = cells.obs_names[cells.obs["cell_type"] == cell_type]
-        thin = fitted(summed(cells[~cells.obs_names.isin(np.random.default_rng(seed).permutation(own)[3:])]))
-        ratios.append(scsig.get.fractions(deconvolve(thin), kind="rna")[cell_type].mean() / whole[cell_type])
-    assert 0.8 < np.median(ratios) < 1.25, ratios
+def test_three_cells_keep_their_counts_per_cell_though_their_estimates_add_up_to_less(cells):
+    is_b = (cells.obs["cell_type"] == "B").to_numpy()
+    samples = summed(cells[~is_b | (is_b.cumsum() <= 3)])
+    reference = load_reference(Source(fitted(samples)))
+    per_cell = samples.to_df().sum(axis="columns") / samples.obs["n_cells"]
+    np.testing.assert_allclose(np.exp(reference.cell_counts.log_counts_per_cell), per_cell, rtol=0.01)
+    assert reference.placed_share[0] < 0.7 < reference.placed_share[1:].min()
+
+
+def test_three_cells_give_the_true_share_in_mixtures_of_other_cells(cells):
+    random = np.random.default_rng(0)
+    is_mixed = random.random(cells.n_obs) < 0.5
+    profiles, others = summed(cells[is_mixed]).to_df().set_axis(SIX), cells[~is_mixed]
+    shares = pd.DataFrame(random.dirichlet(np.full(6, 5), 8), list("abcdefgh"), SIX)
+    bulk = ad.AnnData(1e6 * shares @ profiles.div(profiles.sum(axis="columns"), axis="index"))
+    ratios, covered = [], []
+    for cell_type in ["B", "NK", "Mono"] * 2:
+        dropped = random.permutation(others.obs_names[others.obs["cell_type"] == cell_type])[3:]
+        scsig.tl.blade(bulk, fitted(summed(others[~others.obs_names.isin(dropped)])), purify=False)
+        lower, upper = scsig.get.fraction_intervals(bulk, kind="rna")
+        ratios.append(scsig.get.fractions(bulk, kind="rna")[cell_type].mean() / shares[cell_type].mean())
+        covered.append(shares[cell_type].between(lower[cell_type], upper[cell_type]).mean())
+    assert 0.7 < np.median(ratios) < 1.4
+    assert np.mean(covered) > 0.85

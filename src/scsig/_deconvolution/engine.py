@@ -91,7 +91,7 @@ def _learn_from(
         open_rna = _odds(known_open[known].mean()) / _odds(np.mean(free @ is_open / free.sum(axis=1)))
     elif fit.centre.shares @ is_added > _NEGLIGIBLE_SHARE:
         open_rna *= _open_rna_per_unit(fit.amounts, is_added, cohort.totals(teachers))
-    rna_per_unit = np.where(is_added, open_rna, problem.rna_per_unit)
+    rna_per_unit = np.where(is_added, open_rna, problem.rna_per_unit * fit.overstatement)
     doubtful = fit.signs.doubtful_share(len(teachers))
     return Lesson(fit.learnt, columns, fit.centre, rna_per_unit, teachers, odd, fit.converged, doubtful)
 

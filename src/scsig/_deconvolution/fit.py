@@ -39,6 +39,7 @@ class CohortFit:
     amounts: Floats  # samples × components
     signs: presence.Signs
     converged: bool
+    overstatement: Floats  # components: the factor by which their markers are too high, for being chosen as high
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,10 @@ def fit_cohort(model: Model, samples: Samples, marker_merits: Floats, needed_sig
         state = _round(problem, state, done)
         if converged := done > _ROUNDS_ON_TRIAL and state.move < TOLERANCE:
             break
-    return CohortFit(problem.genes, state.centre, _learnt(problem, state), np.exp(state.log_amounts), signs, converged)
+    learnt = _learnt(problem, state)
+    doubt = _doubt_of_markers(problem.model, learnt.weights).clip(max=priors.MOST_SELECTION_DOUBT)
+    overstatement = np.exp(priors.SELECTION_SHIFT * (agreement(state.centre.mismatch) * doubt) ** 2)
+    return CohortFit(problem.genes, state.centre, learnt, np.exp(state.log_amounts), signs, converged, overstatement)
 
 
 def plain_mixture(model: Model) -> Mixture:

@@ -84,6 +84,10 @@ MISSING_SMALL_SHARE, MISSING_COHERENCE, MISSING_LARGE_SHARE = 0.025, 0.3, 0.1
 # The variance that a borrowed profile gains for coming from other studies.
 BORROWED_VARIANCE = 0.2
 
+# Markers are chosen for being high, which misleads a fit that trusts every gene. This is their log error in a cohort
+# that agrees with its reference, over the square of their own variance, which counts up to the second value.
+SELECTION_SHIFT, MOST_SELECTION_DOUBT = 0.6, 1.5
+
 # Intervals. These constants do not move the fractions.
 # Genes' variances are learnt from the same samples, which overstates what a gene of full weight tells by this share.
 OVERCONFIDENCE = 0.5
