@@ -196,7 +196,8 @@ if __name__ == "__main__":
         "## Left-out studies",
         f"The 51 studies of `hbcc_subset` are left out in {N_FOLDS} folds, on every sixth gene. The target is log(1 "
         "+ mean scaled count) of each type in a left-out study, for genes with a median above 10. Most of the error "
-        "is the left-out study's own effect, which no method can predict.",
+        "is the left-out study's own effect, which no method can predict. The floor on the scales of studies was "
+        "chosen on these data.",
         table(left_out_studies(hbcc[:, ::6].copy())),
         "## Markers in a study that did not choose them",
         "Mean second-fold-change, in log2 of 1 + mean scaled count, that each type's top markers keep in a left-out "
