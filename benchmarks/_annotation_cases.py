@@ -29,6 +29,7 @@ MONOCYTES |= dict.fromkeys(["FCGR3A+ Mono", "FCGR3A+ Monocytes", "Non-classical 
 WITHOUT_COUNTERPART = ["Plasma cells", "pDC"]
 LEAST_TO_SCORE, LEAST_TO_LEAVE_OUT = 5, 40
 HALVES = "within one study, by its own labels"
+TWINS = "within one study, a type split at random"
 _REFERENCES = {}
 
 
@@ -61,7 +62,7 @@ class Case:
     def truth(self):
         """The group of each cell that is scored, and NaN for the others."""
         truth, known = self.query_groups, set(self.grouped(self.labelled.obs["cell_type"]))
-        scored = (known if self.family in ("simulated", HALVES) else known & BLOOD or known) - set(self.without)
+        scored = (known if self.family in ("simulated", HALVES, TWINS) else known & BLOOD or known) - set(self.without)
         return truth.where(truth.isin(scored) & (truth.map(truth.value_counts()) >= LEAST_TO_SCORE))
 
     def finest_groups(self, types):
@@ -156,6 +157,18 @@ def finely_labelled():
 def halves():
     """Every second cell of a study as the reference for the others. Here the finest labels can be scored."""
     return [Case(HALVES, f"even {name}", f"odd {name}", cells(name)[::2], cells(name)[1::2].copy()) for name in PBMC]
+
+
+@cache
+def twins():
+    """Halves of a study in which one type is split at random into two. Half of those cells' labels must be wrong."""
+    found, random = [], np.random.default_rng(0)
+    for name, split in [("pbmc3k", "B"), ("pbmc3k", "CD14+ Mono"), ("kang", "CD4 T cells")]:
+        both = cells(name).copy()
+        labels = both.obs["cell_type"].astype(str)
+        both.obs["cell_type"] = labels.mask(labels == split, labels + random.choice([" 1", " 2"], both.n_obs))
+        found.append(Case(TWINS, f"even {name}, two {split}", f"odd {name}", both[::2], both[1::2].copy()))
+    return found
 
 
 @cache

@@ -17,6 +17,7 @@ from _annotation_cases import (
     LEAST_TO_SCORE,
     MONOCYTES,
     PBMC,
+    WITHOUT_COUNTERPART,
     Case,
     calibration_error,
     cases,
@@ -24,6 +25,7 @@ from _annotation_cases import (
     halves,
     left_out,
     simulated,
+    twins,
 )
 from _annotators import N_MARKERS, PEERS, VERSIONS, log_normalised
 from _common import table, write_page
@@ -33,6 +35,15 @@ import scsig
 
 SEEDS = range(3)
 SHALLOW, FEW, CONFIDENT = 100, 10, 0.8
+# The query, what the reference lacks, the authors' names of two types, the reference's name of the second, and markers.
+_MONOCYTES = ((), "FCGR3A+ Monocytes", "CD14+ Monocytes", "CD14+ Mono", ["FCGR3A", "MS4A7", "VMO1"])
+DISPUTES = [
+    ("kang", *_MONOCYTES),
+    ("kang_interferon", *_MONOCYTES),
+    ("kang_interferon", ("NK",), "NK cells", "CD8 T cells", "CD8 T", ["CD3D", "CD3E", "CD3G"]),
+    ("hao", (), "T cells CD8", "T cells CD4 conv", "Naive CD4 T", ["CCL5", "GNLY"]),
+    ("hao", (), "T cells CD8", "T cells CD4 conv", "Naive CD4 T", ["CD8A"]),
+]
 
 
 def clusters_of(query):
@@ -80,8 +91,9 @@ def commonest(labels, clusters):
     return labels.astype(str).groupby(clusters, observed=True).transform(lambda own: own.mode()[0])
 
 
-def confidence_of(case, label="scsig_cell_type", confidence="scsig_confidence"):
+def confidence_of(case, label="scsig_cell_type", confidence="scsig_confidence", unscored=()):
     rows, truth = [], case.truth.mask(case.known_and_missing()[1], "unknown")
+    truth = truth.mask(case.query.obs["cell_type"].isin(unscored))
     for seed in SEEDS:
         calls = case.annotate(rng=seed)[truth.notna()]
         right, chance = case.grouped(calls[label]) == truth.dropna(), calls[confidence]
@@ -101,16 +113,40 @@ def confidence_table():
     blood = [case for case in cases() if case.family == "PBMC"]
     rows = {
         "PBMC, reference labelled by group": [confidence_of(replace(case, labels="grouped")) for case in blood],
-        "the same, without a lineage": [
+        "by group, plasma cells not scored": [
+            confidence_of(replace(case, labels="grouped"), unscored=WITHOUT_COUNTERPART) for case in blood
+        ],
+        "by group, without a lineage": [
             confidence_of(lacking) for case in blood for _, lacking in left_out(replace(case, labels="grouped"))
         ],
         "PBMC, parent in a hierarchy": [
             confidence_of(replace(case, labels="tree"), "scsig_parent", "scsig_parent_confidence") for case in blood
         ],
     }
-    for case in halves() + simulated() + cases():
+    for case in halves() + twins() + simulated() + cases():
         rows.setdefault(case.family, []).append(confidence_of(case))
     return pd.DataFrame({name: pd.DataFrame(own).mean() for name, own in rows.items()}).T.rename_axis("data")
+
+
+def confidently_named(calls):
+    return (calls["scsig_cell_type"] != "unknown") & (calls["scsig_confidence"] > CONFIDENT)
+
+
+def disputed_cells():
+    """Yield the markers of cells that scsig surely gives to another type than their authors did."""
+    from_pbmc3k = {case.target: case for case in cases() if case.source == "pbmc3k"}
+    for target, without, own, other, label, genes in DISPUTES:
+        case = replace(from_pbmc3k[target], without=without)
+        calls = pd.concat(case.annotate(rng=seed) for seed in SEEDS)
+        share = np.ravel(case.query[:, genes].X.sum(axis=1)) / np.ravel(case.query.X.sum(axis=1))
+        level, of_own = np.tile(share, len(SEEDS)) * 1e4, calls["cell_type"] == own
+        disputed = of_own & (calls["scsig_cell_type"] == label) & confidently_named(calls)
+        yield {"query": target, "authors": own, "scsig": label, "share": disputed.sum() / of_own.sum()} | {
+            "genes": ", ".join(genes),
+            "in those cells": level[disputed].mean(),
+            "in the rest of their type": level[of_own & ~disputed].mean(),
+            "in the other type": level[calls["cell_type"] == other].mean(),
+        }
 
 
 def unknown_rates(case):
@@ -118,7 +154,7 @@ def unknown_rates(case):
         known, missing = lacking.known_and_missing()
         calls = [lacking.annotate(rng=seed) for seed in SEEDS]
         unknown = sum(own["scsig_cell_type"] == "unknown" for own in calls) / len(SEEDS)
-        sure = sum((own["scsig_cell_type"] != "unknown") & (own["scsig_confidence"] > CONFIDENT) for own in calls)
+        sure, alone = sum(map(confidently_named, calls)) / len(SEEDS), lacking.only(missing).annotate()
         few = missing & (missing.cumsum() <= FEW)
         among_known = lacking.only(few | ~lacking.query_groups.isin(lacking.without)).annotate()["scsig_cell_type"]
         yield {
@@ -126,9 +162,10 @@ def unknown_rates(case):
             "left out": name,
             "of those cells": unknown[missing].mean(),
             "of known cells": unknown[known].mean(),
-            "confidently misnamed": sure[missing].mean() / len(SEEDS),
+            "confidently misnamed": sure[missing].mean(),
             f"of only {FEW} cells": (among_known[few.index[few]] == "unknown").mean(),
-            "of those cells, alone": (lacking.only(missing).annotate()["scsig_cell_type"] == "unknown").mean(),
+            "of those cells, alone": (alone["scsig_cell_type"] == "unknown").mean(),
+            "confidently misnamed, alone": confidently_named(alone).mean(),
         }
 
 
@@ -235,6 +272,7 @@ quintile's confidence and its share of right labels. AUROC is the chance that a 
 a wrong one, and is 0.5 for a confidence that tells nothing. Figures are means over the pairs.
 
 Across studies a label counts as right if its group is. Where a lineage is left out, "unknown" is right for its cells.
+Plasma cells are in the B group, so "unknown" counts as wrong for them, although the other studies have no such type.
 The rows "PBMC" and "stimulated PBMC" do not compare like with like: their confidence is that of a finer label, such as
 naive CD4, and so is rightly lower than the share of right groups. The finer labels can be scored only within one study,
 and for the kinds of monocyte below.
@@ -256,6 +294,15 @@ type's name at a confidence above {CONFIDENT}. "Alone" is a query of the missing
 label by default.
 """,
         table(unknown.groupby(["data", "left out"], sort=False).mean().reset_index(), index=False),
+        f"""
+## Who is right where labels differ
+
+These cells get another type than their authors gave them, from `pbmc3k`, at a confidence above {CONFIDENT}. For the NK
+cells the reference lacks NK. The last three columns are counts of the genes per 10,000. Cells that are like the other
+type in these genes were perhaps put in the wrong cluster by their authors. The CD8 cells of `hao` are not: they have
+CD8A, and so are naive CD8 cells, for which the reference has no type.
+""",
+        table(pd.DataFrame(disputed_cells()), index=False),
         """
 ## Queries of mostly one type
 

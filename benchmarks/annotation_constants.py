@@ -8,7 +8,17 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from _annotation_cases import Case, calibration_error, cases, cells, finely_labelled, halves, left_out, simulated
+from _annotation_cases import (
+    LEAST_TO_LEAVE_OUT,
+    Case,
+    calibration_error,
+    cases,
+    cells,
+    finely_labelled,
+    halves,
+    left_out,
+    simulated,
+)
 from _common import table, write_page
 from scipy import sparse
 from scipy.optimize import minimize
@@ -22,11 +32,14 @@ from scsig._reference.reference import load_reference
 
 VARIED = "BACKGROUND SHIFT_VARIANCE SHARED_CHANGE TRUSTED_DIFFERENCE LEAST_FREQUENCY CELL_WEIGHT LIKENESS_WEIGHT CAP"
 SETTINGS = [{}] + [{name: getattr(constants, name) * factor} for name in VARIED.split() for factor in (0.5, 2)]
-# Costs of getting the same share of cells wrong. A missing type that has a close relative in the reference costs more,
-# since users would not notice it.
-COST_OF_A_FALSE_UNKNOWN, COST_OF_A_MISS, COST_OF_A_MISSED_RELATIVE = 7.5, 1.5, 2.5
-OTHER_TISSUES = ["cell lines", "pancreas", "simulated"]
-RIDGE = 0.002
+# How much the known cells of a query count, against 1 for its missing cells. A missing type that has a close relative
+# in the reference counts for more, since users would not notice it. Most references lack no type, so those count more.
+COST_OF_A_FALSE_UNKNOWN, COST_OF_A_MISSED_RELATIVE, TIMES_COMPLETE = 8, 2.5, 3
+TIMES_ONE_TYPE = 0.6  # for a query of a single type, known or missing
+TIMES_COMPLETE_FOR_CONFIDENCE = 30
+CELLS_OF_A_CLASS = 100
+FEW_CASES = ["stimulated PBMC", "cell lines", "pancreas", "simulated"]
+RIDGE_OF_UNKNOWN, RIDGE_OF_CONFIDENCE = 1.5e-4, 1e-5
 CELLS_TO_CALIBRATE_ON = 250
 FITTED = ["UNKNOWN_WEIGHTS", "ABSENCE_WEIGHTS", "CONFIDENCE_WEIGHTS"]
 
@@ -37,31 +50,31 @@ class Run:
 
     case: Case
     label: np.ndarray  # cells; a position among the types
-    state: np.ndarray  # cells
     types: pd.Index
     alike: np.ndarray  # cells × states
     loosely_alike: np.ndarray
-    signs_of_unknown: np.ndarray  # states × signs, after a column of ones
-    signs_of_rivals: np.ndarray  # cells × types × signs, likewise; all 0 for the label
+    signs_of_unknown: np.ndarray  # states × signs
+    signs_of_rivals: np.ndarray  # cells × types × signs
 
     @classmethod
     def of(cls, case, seed=0):
-        """Types are left out of the fitted reference here, which is far quicker than refitting without them."""
-        reference = load_reference(Source(replace(case, without=()).reference()))
-        kept = ~case.grouped(reference.cell_types.to_series()).isin(case.without).to_numpy()
+        reference = load_reference(Source(case.reference()))
         genes = reference.genes[np.isfinite(reference.mean).all(axis=1)].intersection(case.query.var_names)
         rows, counts = reference.genes.get_indexer(genes), sparse.csr_array(case.query.X)
-        posterior = reference.mean[rows][:, kept], reference.own_variance[rows][:, kept]
+        posterior = reference.mean[rows], reference.own_variance[rows]
         model = fit_model(counts[:, case.query.var_names.get_indexer(genes)], *posterior, np.random.default_rng(seed))
         scored, around = model.scored_sample(), model.surroundings
         alike = [around.alike(scored, own) for own in (constants.LIKENESS_WEIGHT, constants.LOOSE_LIKENESS_WEIGHT)]
-        of_unknown = np.insert(model.evidence(model.sample.state).signs(around.relatives), 0, 1, axis=-1)
-        of_rivals = np.insert(np.dstack(around.signs_of_rivals(scored, alike[0])), 0, 1, axis=-1)
-        of_rivals[np.arange(len(of_rivals)), scored.label] = 0
-        return cls(case, scored.label, model.sample.state, reference.cell_types[kept], *alike, of_unknown, of_rivals)
+        of_unknown = model.evidence(model.sample.state).signs(around.relatives)
+        of_rivals = np.moveaxis(around.signs_of_rivals(scored, alike[0]), 0, -1)
+        return cls(case, scored.label, reference.cell_types, *alike, of_unknown, of_rivals)
 
-    def unknown(self, of_unknown, of_absence):
-        return self.signs_of_absence(of_unknown) @ of_absence > 0
+    def chance_of_unknown(self, of_unknown, of_absence):
+        of_states = expit(self.signs_of_unknown @ of_unknown)
+        return expit(of_absence @ signs_of_absence(self.alike @ of_states, self.loosely_alike @ of_states))
+
+    def unknown(self, *weights):
+        return self.chance_of_unknown(*weights) > 0.5
 
     def accuracy(self, *weights):
         labels = np.where(self.unknown(*weights), "unknown", self.types[self.label])
@@ -71,31 +84,31 @@ class Run:
     def known_and_missing(self):
         return [part.to_numpy() for part in self.case.known_and_missing()]
 
+    @property
+    def cost_of_a_miss(self):
+        return COST_OF_A_MISSED_RELATIVE if self.case.without in [("NK",), ("alpha",), ("beta",)] else 1
+
     @cached_property
-    def costs(self):
-        """Return each cell's cost of a miss, and of a false alarm. Alarms count by cell, by type and twice by state."""
+    def examples(self):
+        """Draw known and missing cells by their cost. Half of the known cells' cost is shared evenly among types."""
         (known, missing), truth = self.known_and_missing, self.case.truth
-        by_type, by_state = (
-            known / truth.map(truth.value_counts()).fillna(1),
-            known / np.bincount(self.state)[self.state],
-        )
-        parts = (missing, known, by_type.to_numpy(), by_state, by_state)
-        missed, *false_alarms = (part / max(part.sum(), 1e-9) for part in parts)
-        has_relative = self.case.without in [("NK",), ("alpha",), ("beta",)]
-        cost = COST_OF_A_MISSED_RELATIVE if has_relative else COST_OF_A_MISS
-        return cost * missed, COST_OF_A_FALSE_UNKNOWN * np.mean(false_alarms, axis=0)
+        by_type = known / truth.map(truth.value_counts()).fillna(1).to_numpy()
+        of_known, of_missing, by_type = (part / max(part.sum(), 1e-9) for part in (known, missing, by_type))
+        costs = [
+            COST_OF_A_FALSE_UNKNOWN * (of_known + by_type) / 2,
+            of_missing * self.cost_of_a_miss,
+        ]
+        costs, steps = [own for own in costs if own.any()], (np.arange(CELLS_OF_A_CLASS) + 0.5) / CELLS_OF_A_CLASS
+        cells = np.concatenate([np.searchsorted(own.cumsum(), steps * own.sum()) for own in costs])
+        alike = (sparse.csr_array(own[cells] * (own[cells] > 0.002)) for own in (self.alike, self.loosely_alike))
+        return *alike, missing[cells], np.repeat([own.sum() for own in costs], CELLS_OF_A_CLASS)
 
-    def signs_of_absence(self, weights):
-        of_states = expit(self.signs_of_unknown @ weights)
-        signs = signs_of_absence(self.alike @ of_states, self.loosely_alike @ of_states)
-        return np.insert(np.column_stack(signs), 0, 1, axis=-1)
-
-    def labelled(self, of_unknown, of_absence):
-        """Return some of the scored cells that are not called unknown. Kinds of monocyte count where both name them."""
+    def labelled(self, of_unknown, of_absence, at_most=np.inf):
+        """Return the scored cells that are not called unknown. Kinds of monocyte count where both name them."""
         groups, truth = self.case.finest_groups(self.types)
         scored = np.flatnonzero((truth.notna() | self.known_and_missing[1]) & ~self.unknown(of_unknown, of_absence))
-        cells = scored[:: len(scored) // CELLS_TO_CALIBRATE_ON + 1]
-        label, known = groups[self.label[cells]], expit(-self.signs_of_absence(of_unknown)[cells] @ of_absence)
+        cells = scored[:: int(len(scored) / at_most) + 1]
+        label, known = groups[self.label[cells]], 1 - self.chance_of_unknown(of_unknown, of_absence)[cells]
         return Labelled(self.signs_of_rivals[cells], known, label[:, None] == groups, label == truth.to_numpy()[cells])
 
 
@@ -116,16 +129,17 @@ def hard_cases():
     random, lines = np.random.default_rng(0), cells("cellbench_dropseq")
     for case in cases():
         yield from left_out(case)
-        if case.family == "cell lines":
-            yield from ((f"{name}, alone", own.only(own.known_and_missing()[1])) for name, own in left_out(case))
+        for name, lacking in left_out(case):
+            yield f"{name}, alone", lacking.only(lacking.known_and_missing()[1])
+        sizes = case.truth.value_counts()
+        for group in sizes.index[sizes >= LEAST_TO_LEAVE_OUT]:
+            yield "one known type", case.only(case.truth == group)
         if case.family == "PBMC":
             for name, lacking in left_out(replace(case, labels="grouped")):
                 yield f"{name}, reference labelled by group", lacking
             for _, lacking in left_out(case):
                 missing = lacking.known_and_missing()[1]
                 yield "mostly missing", lacking.only(missing | (random.random(len(missing)) < 0.3 * missing.mean()))
-            for group in ["CD4", "CD8", "Mono"]:
-                yield "one known type", case.only(case.truth == group)
     for case in finely_labelled():
         yield from left_out(case)
     for case in simulated():
@@ -135,29 +149,42 @@ def hard_cases():
         yield "cell lines as the query", replace(case, target="cellbench_dropseq", query=lines, without=absent)
 
 
-def best_weights(loss_and_slope, examples, times, start):
-    """Minimise the loss of the examples, each counted some ``times``, with a slight pull of the weights towards 0."""
+def weights_of_unknown(runs, times):
+    """Fit the states' and the cells' weights together, with a slight pull on those of the standardised signs."""
+    alike, loose, missing, costs = zip(*(run.examples for run in runs), strict=True)
+    alike, loose, missing = sparse.block_diag(alike, "csr"), sparse.block_diag(loose, "csr"), np.concatenate(missing)
+    costs = np.concatenate([own * cost for own, cost in zip(times, costs, strict=True)])
+    costs, signs = costs / costs.sum(), np.vstack([run.signs_of_unknown for run in runs])
+    n_signs, step = signs.shape[1], 1e-6
+    to_raw = np.diag(np.r_[1, 1 / signs[:, 1:].std(axis=0)])
+    to_raw[0, 1:] = -signs[:, 1:].mean(axis=0) / signs[:, 1:].std(axis=0)
+    signs = signs @ to_raw
+    pull = RIDGE_OF_UNKNOWN * np.r_[0, np.ones(n_signs - 1), 0, 1, 1]
+    towards = np.r_[np.zeros(n_signs + 1), 1, 1]
 
+    def loss_and_slope(weights):
+        of_states, of_absence = expit(signs @ weights[:n_signs]), weights[n_signs:]
+        close, far = alike @ of_states, loose @ of_states
+        of_cells = signs_of_absence(close, far)
+        log_odds = of_absence @ of_cells
+        error = costs * (expit(log_odds) - missing)
+        by_close, by_far = (of_absence[:, None] * (signs_of_absence(close + step, far + step) - of_cells))[1:] / step
+        by_state = (error * by_close @ alike + error * by_far @ loose) * of_states * (1 - of_states)
+        loss = costs @ np.logaddexp(0, np.where(missing, -log_odds, log_odds)) + pull @ (weights - towards) ** 2
+        return loss, np.r_[by_state @ signs, of_cells @ error] + 2 * pull * (weights - towards)
+
+    start = np.r_[np.linalg.solve(to_raw, constants.UNKNOWN_WEIGHTS), constants.ABSENCE_WEIGHTS]
+    weights = minimize(loss_and_slope, start, jac=True, method="BFGS", options={"gtol": 5e-5}).x
+    return to_raw @ weights[:n_signs], weights[n_signs:]
+
+
+def weights_of_confidence(examples, times):
     def total(weights):
-        losses, slopes = zip(*(loss_and_slope(example, weights) for example in examples), strict=True)
-        return times @ losses + RIDGE * weights @ weights, times @ slopes + 2 * RIDGE * weights
+        losses, slopes = zip(*(loss_of_confidence(cells, weights) for cells in examples), strict=True)
+        pull = RIDGE_OF_CONFIDENCE * times.sum() * weights
+        return times @ losses + pull @ weights, times @ slopes + 2 * pull
 
-    return minimize(total, start, jac=True, method="BFGS", options={"gtol": 0.05}).x
-
-
-def loss_of_unknown(run, weights):
-    (of_a_miss, of_an_alarm), of_state = run.costs, expit(run.signs_of_unknown @ weights)
-    evidence = (run.alike @ of_state).clip(1e-6, 1 - 1e-6)
-    by_state = (of_an_alarm / (1 - evidence) - of_a_miss / evidence) @ run.alike * of_state * (1 - of_state)
-    return -of_a_miss @ np.log(evidence) - of_an_alarm @ np.log1p(-evidence), by_state @ run.signs_of_unknown
-
-
-def loss_of_absence(example, weights):
-    signs, missing = example
-    log_odds = signs @ weights
-    return np.logaddexp(0, np.where(missing, -log_odds, log_odds)).mean(), (expit(log_odds) - missing) @ signs / len(
-        signs
-    )
+    return minimize(total, constants.CONFIDENCE_WEIGHTS, jac=True, method="BFGS", options={"gtol": 0.05}).x
 
 
 def loss_of_confidence(cells, weights):
@@ -170,22 +197,20 @@ def loss_of_confidence(cells, weights):
 
 
 def fitted_weights(complete, lacking):
-    """Fit the three tuples in turn. The confidence is for a user whose reference mostly has the types of the cells."""
+    """Fit the three tuples. The confidence is for a user whose reference mostly has the types of the cells."""
     runs = complete + lacking
     is_complete = np.arange(len(runs)) < len(complete)
-    # Blood has most of the cases, so the ordinary queries of other tissues count for more.
-    is_other = np.array([run.case.family in OTHER_TISSUES and run.known_and_missing[0].any() for run in runs])
-    by_tissue = np.where(is_other, 3, 1)
-    of_unknown = best_weights(loss_of_unknown, runs, np.where(is_complete, 2, 1) * by_tissue, constants.UNKNOWN_WEIGHTS)
+    # Resting blood has most of the cases, so the ordinary queries of other kinds count for more.
+    is_other = np.array([run.case.family in FEW_CASES and run.known_and_missing[0].any() for run in runs])
+    by_tissue = np.where(is_other, 2, 1)
+    of_one_type = [run.case.query_groups.nunique() == 1 or not run.known_and_missing[0].any() for run in runs]
+    by_tissue = by_tissue * np.where(of_one_type, TIMES_ONE_TYPE, 1)
+    of_unknown, of_absence = weights_of_unknown(runs, np.where(is_complete, TIMES_COMPLETE, 1) * by_tissue)
 
-    scored = ((run, np.flatnonzero(np.logical_or(*run.known_and_missing))[::3]) for run in runs)
-    examples = [(run.signs_of_absence(of_unknown)[own], run.known_and_missing[1][own]) for run, own in scored]
-    of_absence = best_weights(loss_of_absence, examples, np.where(is_complete, 8, 1), constants.ABSENCE_WEIGHTS)
-
-    labelled = [run.labelled(of_unknown, of_absence) for run in runs]
+    labelled = [run.labelled(of_unknown, of_absence, CELLS_TO_CALIBRATE_ON) for run in runs]
     has_cells = np.array([len(own.right) > 0 for own in labelled])
-    examples, times = compress(labelled, has_cells), np.where(is_complete, 12, by_tissue)[has_cells]
-    return of_unknown, of_absence, best_weights(loss_of_confidence, list(examples), times, constants.CONFIDENCE_WEIGHTS)
+    times = np.where(is_complete, TIMES_COMPLETE_FOR_CONFIDENCE, by_tissue * [run.cost_of_a_miss for run in runs])
+    return of_unknown, of_absence, weights_of_confidence(list(compress(labelled, has_cells)), times[has_cells])
 
 
 def training_runs():
@@ -193,7 +218,7 @@ def training_runs():
     grouped = [replace(case, labels="grouped") for case in cases() if case.family == "PBMC"]
     # The pancreas has few cells of most types, so its states vary much with the seed.
     pancreas = [case for case in cases() if case.family == "pancreas"]
-    with_all_types = cases() + pancreas + 2 * grouped + finely_labelled() + simulated() + halves()
+    with_all_types = cases() + pancreas + 3 * grouped + finely_labelled() + simulated() + halves()
     complete = [Run.of(case, seed) for seed, case in enumerate(2 * with_all_types)]
     return complete, [(name, Run.of(case, seed)) for seed, (name, case) in enumerate(2 * list(hard_cases()))]
 
@@ -228,6 +253,7 @@ def main():
         for name, run in hard:
             if (
                 run.case.pair == pair
+                and not name.endswith("alone")
                 and run.case.without
                 and run.case.family in ("PBMC", "stimulated PBMC", "pancreas")
             ):
@@ -251,11 +277,11 @@ the shipped one, or one of {len(VARIED.split())} constants halved or doubled. Th
 all the data in view, and a PBMC study is in several pairs, so a new tissue may still do worse.
 
 Accuracy is balanced, as on that page, for one seed. The gap is between the confidence in a label's group and the share
-of groups that are right, for up to {CELLS_TO_CALIBRATE_ON} cells of each pair that are not called unknown.
+of groups that are right, for the cells of each pair that are not called unknown.
 """,
         table(pd.DataFrame(rows).groupby("data", sort=False).mean()),
         """
-The share of cells that are called unknown when a lineage or a type is dropped from the fitted reference. The
+The share of cells that are called unknown when the reference is fitted without a lineage or a type. The
 pancreas is held out as a whole, so those figures are for a tissue that the weights have not seen.
 In the row "mostly missing", about four fifths of the query are of the dropped lineage.
 """,

@@ -5,7 +5,8 @@ import pytest
 from scipy import sparse, stats
 
 import scsig
-from scsig._annotation.scoring import DEPTH_ONLY, IGNORED, Scorer
+from scsig._annotation.markers import Markers
+from scsig._annotation.scoring import DEPTH_ONLY, IGNORED, Scorer, scaled_counts
 
 RESULT = ["scsig_cell_type", "scsig_confidence"]
 
@@ -56,12 +57,25 @@ def test_scores_are_the_geometric_log_likelihood():
     random = np.random.default_rng(0)
     counts, expected = random.multinomial(60, np.full(6, 1 / 6), 4), random.gamma(3, 3, (5, 3))
     cells = sparse.csr_array(np.hstack([counts, np.full((4, 1), 99)]))
-    scores, depths = Scorer.of(expected.T, np.ones(5)).sparse(
-        cells, np.r_[0:5, DEPTH_ONLY, IGNORED], 60, np.full(5, 99)
-    )
+    scaled, depths = scaled_counts(cells, np.r_[0:5, DEPTH_ONLY, IGNORED], 60, np.full(5, 99))
+    scores = Scorer.of(expected.T, np.ones(5)).scores(scaled)
     truth = stats.nbinom.logpmf(counts[:, :5, None], 1, 1 / (1 + expected)).sum(axis=1)
     np.testing.assert_allclose(scores, truth, rtol=1e-5)
     assert list(depths) == [60] * 4
+
+
+def test_markers_put_a_typical_cell_at_its_own_type_and_not_at_a_rival():
+    random = np.random.default_rng(0)
+    expected = 0.05 * np.exp(4 * (random.random((3, 3000)) < 0.2))
+    lacks, has = Markers.of(expected).ways_to_rivals(expected, np.zeros(3, dtype=int), np.ones(3))
+    for way in (lacks, has):
+        np.testing.assert_allclose(way[0], 0, atol=1e-4)
+        np.testing.assert_allclose(np.diag(way), [0, 1, 1], atol=0.01)
+
+    # A cell with the markers of neither type lacks its label's. One with those of both has the rival's.
+    cells = np.array([expected[:2].min(axis=0), expected[:2].max(axis=0)])
+    lacks, has = Markers.of(expected).ways_to_rivals(cells, np.zeros(2, dtype=int), np.ones(2))
+    np.testing.assert_allclose([lacks[:, 1], has[:, 1]], np.eye(2), atol=0.01)
 
 
 def test_cells_get_their_true_type_and_its_planted_markers(query, reference, contain):

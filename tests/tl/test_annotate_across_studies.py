@@ -58,7 +58,7 @@ def blood(real):
 def test_siblings_that_cannot_be_told_apart_get_a_sure_parent(simulated, twins, groupby, reload):
     cells = reload(scsig.tl.annotate(simulated[1], twins, groupby=groupby, copy=True))
     by_truth = cells.obs.groupby("cell_type", observed=True)
-    assert by_truth["scsig_confidence"].mean()["T"] < 0.8
+    assert by_truth["scsig_confidence"].mean()["T"] == pytest.approx(0.5, abs=0.15)
     assert by_truth["scsig_parent_confidence"].mean()["T"] > 0.9
     parents = by_truth["scsig_parent"].agg(lambda labels: labels.mode()[0])
     assert dict(parents) == {
@@ -195,6 +195,16 @@ def test_a_missing_islet_type_does_not_confidently_take_the_name_of_a_sibling(re
     assert confidently_named(calls[calls["cell_type"] == "acinar"]).mean() > 0.5
 
 
+@pytest.mark.parametrize("study", ["smartseq2", "celseq2"])
+def test_few_missing_alpha_cells_are_confidently_named_on_other_platforms(real, study):
+    cells = real("cells/pancreas")
+    new, lacking = cells.obs["study"] == study, cells.obs["cell_type"] == "alpha"
+    reference = fitted(cells[~new & ~lacking])
+    # There are only some fifty of these cells, and the share varies with the clustering's seed.
+    calls = pd.concat(annotated(cells[new], reference, rng=seed)[lacking[new]] for seed in range(5))
+    assert confidently_named(calls).mean() < 0.2
+
+
 def test_missing_nk_cells_are_not_confidently_named_after_interferon(blood, real):
     labelled = blood["pbmc3k"][0]
     cells = real("cells/kang_interferon")
@@ -242,6 +252,14 @@ def test_cells_between_two_siblings_are_unsure_and_their_parent_is_sure(siblings
     assert calls["scsig_confidence"].mean() < 0.7
     assert set(calls["scsig_parent"]) == {"Family"}
     assert calls["scsig_parent_confidence"].mean() > 0.9
+
+
+def test_a_few_cells_with_the_markers_of_neither_sibling_are_unsure(siblings):
+    means, reference = siblings
+    random, known = np.random.default_rng(1), means.drop(columns="fourth")
+    odd = cells_of(known[["first", "second"]].min(axis=1).to_frame("neither"), random, each=5)
+    calls = annotated(ad.concat([cells_of(known, random), odd], index_unique="-"), reference)
+    assert not confidently_named(calls[calls["cell_type"] == "neither"]).any()
 
 
 def test_cell_lines_are_no_blood_cells(blood, real):

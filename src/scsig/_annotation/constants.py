@@ -1,4 +1,4 @@
-"""The constants of the annotation model, but for a few that shape one sign in `unknown`.
+"""The constants of the annotation model, but for a few that shape one sign in `unknown`, `markers` or `confidence`.
 
 One set serves all tissues. It was chosen on the data of the annotation benchmark. `benchmarks/annotation_constants.py`
 refits the three tuples of weights, and measures what choosing without the scored data would cost.
@@ -34,13 +34,14 @@ CAP = 3.0  # On a cell's count of one gene: this times one more than the highest
 SLACK = 0.5  # A log ratio that any two studies may show.
 SWITCH = 2.5  # The log range over the types from which a gene counts as switched on or off, and not merely tuned.
 MOST_CELLS_OF_EVIDENCE = 60.0  # A larger group's mean is no surer, since cells of one sample are not independent.
-# A state's evidence of being unknown, as log odds: an intercept, then weights on `unknown.Evidence.signs`.
-UNKNOWN_WEIGHTS = (-15.68, 56.6, -13.21, 41.68, 7.56, 2.86, 2.06, -1.16, 3.82, -1.38, 7.87)
-# The log odds that the reference lacks a cell's type: an intercept, then weights on `confidence.signs_of_absence`.
-# The intercept is set 0.4 below its fit, so that a distinct known type under a stimulus keeps its name.
-ABSENCE_WEIGHTS = (1.7, 0.99, 1.1)
+# A state's evidence of being unknown, as log odds: weights on `unknown.Evidence.signs`. In each of the three
+# tuples of weights, the first is the intercept.
+UNKNOWN_WEIGHTS = (-6.67, 10.98, 0.66, 1.1, 1.18, -0.46, 16.69, -1.73, 1.48, -0.58, 1.2, 1.96)
+# The log odds that the reference lacks a cell's type: weights on `confidence.signs_of_absence`.
+ABSENCE_WEIGHTS = (6.49, 2.15, 2.17)
 
-# The log odds of a rival type against the label: an intercept, then weights on `Surroundings.signs_of_rivals`.
-CONFIDENCE_WEIGHTS = (-0.63, 0.55, 0.41, -3.22, 5.7)
+# The log odds of a rival type against the label: weights on `Surroundings.signs_of_rivals`.
+CONFIDENCE_WEIGHTS = (-1.16, 0.51, 0.45, 0.3, -2.12, 1.59, 3.93, 2.54)
 SMALLEST_LEAD = 15.0  # Added to the typical lead between two types, so that none is sure between look-alikes.
+TWIN_DISTANCE = 0.008  # Types that are closer than this share of the median distance are much like a toss of a coin.
 SURE = 0.9  # The confidence at which a parent is precise enough.

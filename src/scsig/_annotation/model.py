@@ -10,9 +10,10 @@ from .._arrays import Floats, Ints
 from . import constants
 from .calls import Calls, Tree
 from .confidence import Scored, Surroundings
+from .markers import Markers
 from .profiles import Profiles, informative_genes, profiles_of
 from .relatives import Relatives
-from .scoring import Scorer
+from .scoring import Scorer, scaled_counts
 from .shift import log_frequencies, match_states
 from .states import find_states, pool, variable_genes
 from .unknown import Evidence
@@ -55,8 +56,8 @@ class Model:
 
     def label_cells(self, cells: sparse.csr_array, gene_of_column: Ints, tree: Tree) -> Calls:
         """Label cells by their own counts, and judge the labels by the states that the cells resemble."""
-        scores, depths = self.scorer.sparse(cells, gene_of_column, self.depth, self.cap)
-        scored = self._scored(scores, np.minimum(depths / self.depth, 1))
+        counts, depths = scaled_counts(cells, gene_of_column, self.depth, self.cap)
+        scored = self._scored(counts, np.minimum(depths / self.depth, 1))
         return Calls.of(scored.label, *self.surroundings.judge(scored), tree).only_where(depths > 0)
 
     def label_groups(self, group: Ints, tree: Tree) -> Calls:
@@ -67,22 +68,24 @@ class Model:
 
     def scored_sample(self) -> Scored:
         """Score the cells that the model was fitted on."""
-        return self._scored(self.scorer.dense(np.minimum(self.sample.counts, self.cap)), self.sample.weight)
+        return self._scored(np.minimum(self.sample.counts, self.cap), self.sample.weight)
 
     def evidence(self, group: Ints) -> Evidence:
         """Hold groups of the sampled cells against the reference."""
         return self.sample.evidence(group, self.scores, self.profiles, self.shift)
 
-    def _scored(self, scores: Floats, weight: Floats) -> Scored:
-        of_types, of_states = np.split(scores * weight.astype(np.float32)[:, None], [len(self.log_frequency)], axis=1)
-        return Scored((constants.CELL_WEIGHT * of_types + self.log_frequency).argmax(axis=1), of_types, of_states)
+    def _scored(self, counts: Floats, weight: Floats) -> Scored:
+        weight = weight.astype(np.float32)
+        of_types, of_states = np.split(self.scorer.scores(counts) * weight[:, None], [len(self.log_frequency)], axis=1)
+        chances = softmax(constants.CELL_WEIGHT * of_types + self.log_frequency, axis=1)
+        return Scored(counts, weight, chances.argmax(axis=1), chances, of_types, of_states)
 
 
 def fit_model(counts: sparse.csr_array, log_mean: Floats, log_variance: Floats, random: np.random.Generator) -> Model:
     """Fit cells × genes ``counts``, none of them empty, to the genes × types posterior of a reference."""
     depths = counts.sum(axis=1)
     depth = min(float(np.median(depths)), constants.DEEPEST, counts.shape[1])
-    values = (counts.data * np.repeat(depth / depths, np.diff(counts.indptr))).astype(np.float32)
+    values = (counts.data * np.repeat(depth / depths, np.diff(counts.indptr))).astype(np.float32, copy=False)
     scaled = sparse.csr_array((values, counts.indices, counts.indptr), counts.shape)
     variable = variable_genes(scaled)
     genes = np.union1d(variable, informative_genes(log_mean, scaled.sum(axis=0) / len(depths)))
@@ -96,7 +99,7 @@ def fit_model(counts: sparse.csr_array, log_mean: Floats, log_variance: Floats, 
     capped, relatives = np.minimum(sample.counts, cap), Relatives.of(expected, profiles.weight)
 
     def cell_scores(types: Floats, log_prior: Floats) -> Floats:
-        own = Scorer.of(types, profiles.weight).dense(capped)
+        own = Scorer.of(types, profiles.weight).scores(capped)
         return constants.CELL_WEIGHT * sample.weight[:, None] * own + log_prior
 
     scores = cell_scores(expected, match.scores[sample.state] + match.log_frequency)
@@ -120,6 +123,7 @@ def fit_model(counts: sparse.csr_array, log_mean: Floats, log_variance: Floats, 
         unknown=evidence.unknown(relatives),
         to_types=relatives.distances_of(evidence.pools.mean),
         relatives=relatives,
+        markers=Markers.of(expected),
         typical_lead=profiles.typical_lead(expected),
     )
     return Model(genes, depth, cap, scorer, log_frequency, surroundings, sample, scores, profiles, match.shift)

@@ -1,6 +1,7 @@
 """Turn a reference's posterior into the counts that a cell of each type should have, and choose the genes to score."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import digamma
@@ -18,9 +19,14 @@ class Profiles:
     variance: Floats  # types × genes; the posterior variance over the squared mean
     weight: Floats  # genes; how far a gene's differences between types can be trusted in another study
 
+    @cached_property
+    def lower_quartile(self) -> Floats:
+        """Return each gene's count in a type that has little of it."""
+        return np.quantile(self.counts, 0.25, axis=0).astype(np.float32)
+
     def typical_lead(self, expected: Floats) -> Floats:
         """Return types × types: the log likelihood by which a cell with either type's ``expected`` counts wins."""
-        scores = Scorer.of(expected, self.weight).dense(expected)
+        scores = Scorer.of(expected, self.weight).scores(expected)
         lead = np.diag(scores)[:, None] - scores
         # Two noisy estimates of one and the same profile would seem this far apart.
         by_chance = (self.variance * expected / (1 + expected)) @ self.weight / 2

@@ -24,6 +24,7 @@ class Relatives:
     def of(cls, expected: Floats, weight: Floats) -> "Relatives":
         """Measure the distances between types × genes ``expected`` counts."""
         distance = _distances(expected, expected, weight)
+        np.fill_diagonal(distance, 0)
         return cls(expected, weight, distance, float(np.median(distance[np.triu_indices(len(distance), 1)])) + 1e-9)
 
     def adapted(self, counts: Floats, members: Floats) -> Floats:
@@ -40,6 +41,10 @@ class Relatives:
         # Each type has one vote however common it is, or less if it has only a few cells.
         vote = shared / (n_cells.T + constants.REFERENCE_CELLS)
         return self.expected * (vote @ (members.T @ counts) + floor) / (vote @ (n_cells * self.expected) + floor)
+
+    def distinctness(self) -> Floats:
+        """Return types × types: 0 for two types with one and the same profile, and 1 for any that are well apart."""
+        return -np.expm1(-self.distance / (constants.TWIN_DISTANCE * self.typical))
 
     def distances_of(self, counts: Floats) -> Floats:
         """Return groups × types: how far groups × genes ``counts`` are from each type."""

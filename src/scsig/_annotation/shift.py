@@ -16,7 +16,7 @@ from .scoring import Scorer
 from .states import Pools
 
 _SWEEPS = 4
-_CANDIDATES = 10  # types that a state is compared with in full, which keeps many types cheap
+_CANDIDATES = 5  # types that a state is compared with in full, which keeps many types cheap
 _CELLS_OF_A_FULL_VOTE = 5
 
 
@@ -67,7 +67,7 @@ def match_states(states: Pools, profiles: Profiles) -> Match:
     beside_each_type = Pools(states.mean[:, None], states.n_cells[:, None], floor)
     for _ in range(_SWEEPS):
         expected = profiles.counts * shift
-        candidates = np.argsort(-Scorer.of(expected, profiles.weight).dense(states.mean), axis=1)[:, :_CANDIDATES]
+        candidates = np.argsort(-Scorer.of(expected, profiles.weight).scores(states.mean), axis=1)[:, :_CANDIDATES]
         departure = Departure.of(beside_each_type, expected[candidates], profiles.variance[candidates])
         fit = -constants.STATE_WEIGHT * departure.surprise() @ profiles.weight
         scores = np.repeat(fit.min(axis=1, keepdims=True), n_types, axis=1)

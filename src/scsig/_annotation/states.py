@@ -34,15 +34,15 @@ class Pools:
 
 def pool(values: Floats, group: Ints, weight: Floats) -> Pools:
     """Average the rows of ``values`` within groups numbered from 0."""
-    members = sparse.csr_array((weight, (group, np.arange(len(group)))))
-    n_cells = members.sum(axis=1)[:, None]
+    members = sparse.csc_array((weight, group, np.arange(len(group) + 1)))
+    n_cells = np.bincount(group, weight).astype(weight.dtype)[:, None]
     return Pools(members @ values / n_cells, n_cells, constants.BACKGROUND)
 
 
 def variable_genes(scaled: sparse.csr_array) -> Ints:
     """Return the genes whose log expression varies more than that of others with the same mean."""
     n_cells, n_genes = scaled.shape
-    logged = sparse.csr_array((np.log1p(scaled.data).astype(float), scaled.indices, scaled.indptr), scaled.shape)
+    logged = sparse.csr_array((np.log1p(scaled.data), scaled.indices, scaled.indptr), scaled.shape)
     mean = logged.sum(axis=0) / n_cells
     logged.data **= 2
     variance = logged.sum(axis=0) / n_cells - mean**2
@@ -54,6 +54,7 @@ def variable_genes(scaled: sparse.csr_array) -> Ints:
 
 def find_states(scaled: Floats, n_types: int, random: np.random.Generator) -> Ints:
     """Return each cell's k-means cluster among the principal components of cells × genes counts."""
+    from sklearn import config_context
     from sklearn.cluster import KMeans
     from sklearn.decomposition import PCA
     from sklearn.exceptions import ConvergenceWarning
@@ -66,7 +67,7 @@ def find_states(scaled: Floats, n_types: int, random: np.random.Generator) -> In
     seed = int(random.integers(2**31))
     pca = PCA(min(constants.N_COMPONENTS, *logged.shape), svd_solver="randomized", iterated_power=2, random_state=seed)
     # On one thread the result is the same on any machine's cores, and survives a fork.
-    with _thread_pools().limit(limits=1), warnings.catch_warnings():
+    with _thread_pools().limit(limits=1), config_context(assume_finite=True), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Identical cells may leave fewer states than asked for.
         points = pca.fit_transform(logged).astype(float)
         return KMeans(n_states, n_init=1, max_iter=20, random_state=seed).fit_predict(points)

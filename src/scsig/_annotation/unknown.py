@@ -1,7 +1,8 @@
 """Hold groups of cells against the reference, to find unknown types and the genes that support a label.
 
 Stimulation or stress switches on genes that no type has, and leaves a cell's identity alone. A missing type differs in
-the genes that tell the known types apart: it lacks some of its closest type's, and has some of the others'.
+the genes that tell the known types apart: it lacks some of its closest type's, has too much of the rest, and has some
+of the other types'.
 """
 
 from dataclasses import dataclass
@@ -19,9 +20,8 @@ from .states import Pools
 _SDS_OF_A_SURE_COUNT = 1.5
 _FEW_MARKERS = 30.0  # A type whose markers' squared heights sum to less has too few to miss.
 _FEW_CELLS, _DOUBT_OF_FEW_CELLS = 13.0, 0.6
-_CELLS_OF_A_SURE_WAY = 10.0
-_KIN_MISFIT = 0.05  # Among the groups of a type, those within about 5% of the least misfit are its best.
-_KIN_PRIOR_CELLS = 30.0  # What the reference counts for, against those groups.
+_CELLS_OF_A_PRESENT_TYPE, _CELLS_OF_A_SURE_WAY = 5.0, 10.0
+_HEIGHT_OF_A_FULL_MARKER = 2.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Evidence:
     closest: Ints  # groups
     purity: Floats  # groups; the share of the cells that were given the closest type
     profiles: Profiles
-    shift: Floats  # groups × genes
+    common_shift: Floats  # genes; as all cells show it
+    shift: Floats  # groups × genes; as the cells of the other types show it
     mixed: Floats  # groups × genes; the counts expected of the types that the cells were given, before the shift
     sd: Floats  # groups × genes; of the observed expression less the expected
 
@@ -45,59 +46,67 @@ class Evidence:
         # An unknown type has bent the shift towards itself, so judge each group by the shift that other types show.
         members = np.eye(shares.shape[1], dtype=np.float32)[closest]
         by_type = (votes(pools.n_cells * members).T @ part for part in departure.evidence_of_shift(shift))
-        shift, shift_variance = shift_from(*((part.sum(axis=0) - part)[closest] for part in by_type))
+        of_others, shift_variance = shift_from(*((part.sum(axis=0) - part)[closest] for part in by_type))
         n_cells = np.minimum(pools.n_cells, constants.MOST_CELLS_OF_EVIDENCE)
         pools = Pools(pools.mean / departure.size, n_cells, pools.floor)
-        between = (pools.mean + mixed * shift) / 2
+        between = (pools.mean + mixed * of_others) / 2
         variance = pools.noise(between) + shift_variance * (between / (between + pools.background)) ** 2
-        return cls(pools, departure.size[:, 0], closest, shares.max(axis=1), profiles, shift, mixed, np.sqrt(variance))
+        size, purity = departure.size[:, 0], shares.max(axis=1)
+        return cls(pools, size, closest, purity, profiles, shift, of_others, mixed, np.sqrt(variance))
 
     def unknown(self, relatives: Relatives) -> Floats:
         """Return the evidence, from 0 to 1, that each group is of no known type."""
-        intercept, *weights = constants.UNKNOWN_WEIGHTS
-        return expit(intercept + self.signs(relatives) @ weights)
+        return expit(self.signs(relatives) @ constants.UNKNOWN_WEIGHTS)
 
     def signs(self, relatives: Relatives) -> Floats:
         """Return groups × the signs of being unknown, in the order of `constants.UNKNOWN_WEIGHTS`."""
         observed, expected, counts = self._observed(), self._logged(self.mixed), self.profiles.counts
-        lowest, low = map(self._logged, np.quantile(counts, [0, 0.25], axis=0).astype(np.float32))
+        lowest, low = self._logged(counts.min(axis=0)), self._logged(self.profiles.lower_quartile)
         highest = self._logged((counts * np.exp(-_SDS_OF_A_SURE_COUNT * np.sqrt(self.profiles.variance))).max(axis=0))
         n_cells = self.pools.n_cells[:, 0]
+        # Only the query's other types can show what the platform does. Without any, this is 1.
+        present = np.minimum(np.bincount(self.closest, n_cells) / _CELLS_OF_A_PRESENT_TYPE, 1)
+        alone = 1 / (1 + present.sum() - present[self.closest])
 
         # A type's markers stand above most other types. What share of that height does the group lack?
         height = np.maximum(expected - low, 0)
         shortfall = np.clip(expected - observed - self.sd / 2, 0, height)
         strength = (height**2).sum(axis=1) + _FEW_MARKERS
         lack = np.sqrt((shortfall**2).sum(axis=1) / strength)
-        usual_lack = np.quantile(lack, 0.5, weights=n_cells, method="inverted_cdf")
         # k-means gathers damaged cells into small groups, so only part of a small group's excess is believed.
-        lack -= _DOUBT_OF_FEW_CELLS / (1 + (n_cells / _FEW_CELLS) ** 4) * np.maximum(lack - usual_lack, 0)
+        lack -= _DOUBT_OF_FEW_CELLS / (1 + (n_cells / _FEW_CELLS) ** 4) * np.maximum(lack - self._usual(lack), 0)
         uncertainty = np.sqrt((self.profiles.variance[self.closest] * height**2).sum(axis=1) / strength)
 
         # A foreign gene is off in the group's type and on in another type, yet the group has it.
         is_switch = 1 / (1 + (constants.SWITCH / np.maximum(highest - lowest, 1e-3)) ** 4)
-        margin = 0.75 * self.sd + constants.SLACK
-        foreign = np.minimum(observed, highest) - expected - margin
-        foreign_to_kin = np.minimum(foreign, observed - self._best_of_kin() - margin)
+        foreign = np.minimum(observed, highest) - expected - 0.75 * self.sd - constants.SLACK
+        # The markers of a blurred type all fall. A relative lacks some, and overshoots others.
+        overshoot = (observed - expected - self.sd - constants.SLACK) * np.sqrt(
+            np.minimum(height / _HEIGHT_OF_A_FULL_MARKER, 1)
+        )
 
         novel = _log_excess(self.novel())
         # Halfway to one other type is a mixture, or a stage between the two. Halfway to two is a further sibling.
-        ways = relatives.way_to_rivals(relatives.distances_of(self.pools.mean), self.closest)
-        way_to_two = np.sort(ways, axis=1)[:, -2] * n_cells / (n_cells + _CELLS_OF_A_SURE_WAY)
+        ways = np.sort(relatives.way_to_rivals(relatives.distances_of(self.pools.mean), self.closest), axis=1)
+        way_to_two = ways[:, -2] * n_cells / (n_cells + _CELLS_OF_A_SURE_WAY)
 
         return np.column_stack(
             [
+                np.ones(len(lack)),
                 lack,
-                np.full(len(lack), usual_lack),  # A platform that blurs all types makes no one of them unknown.
-                way_to_two**2 * self.purity,  # A group that gathers several rare types lies between them anyway.
-                # The markers of a blurred type all fall. A relative lacks some, and overshoots the others.
-                ((observed - expected) * height).sum(axis=1) / strength,
+                _log_excess(overshoot),
                 _log_excess(is_switch * foreign),
-                _log_excess(is_switch * foreign_to_kin),  # Not the platform's doing, if the type's best cells lack it.
+                alone,  # The shift is then unsure, which has weakened the three signs above.
+                # Among many switches, a few differ by chance, and more do if the shift is unsure.
+                np.log1p((is_switch * (height > 1)).sum(axis=1)) * (1 + alone),
+                # A group that gathers several rare types lies between them anyway. So may one on an unknown platform.
+                way_to_two**2 * self.purity * (1 - alone),
+                ways[:, -3:][:, 0],  # A blurred group, as of ambient RNA, is on the way to a third type as well.
+                # Where the usual group matches its type well, the platform is no excuse for one that does not.
+                np.full(len(lack), self._usual(self._likeness(relatives))),
                 novel,  # Genes that no type has speak for a stimulus, which explains some of the rest.
                 # A poorly measured type draws the cells that fit nowhere, and their genes give them away.
                 novel * uncertainty,
-                np.log1p((is_switch * (height > 1)).sum(axis=1)),  # Among many switches, a few differ by chance.
                 np.minimum(np.log(self.size), 0),  # Damage, or a few huge genes, lower all ordinary genes alike.
             ]
         )
@@ -118,15 +127,19 @@ class Evidence:
     def _logged(self, counts: Floats) -> Floats:
         return np.log(counts * self.shift + self.pools.background)
 
-    def _best_of_kin(self) -> Floats:
-        """Return the expression of the groups that fit the same type best. They show the type on this platform."""
-        squares = (self._observed() - self._logged(self.mixed)) ** 2 / (1 + self.sd**2)
-        misfit = np.log(np.log1p(squares) @ self.profiles.weight + 1e-9)
-        of_type = np.where(self.closest == np.unique(self.closest)[:, None], misfit, np.inf)
-        cells = np.exp((of_type.min(axis=1, keepdims=True) - of_type) / _KIN_MISFIT) * self.pools.n_cells.T
-        own = np.isfinite(of_type).argmax(axis=0)
-        counts = (cells @ self.pools.mean)[own] + _KIN_PRIOR_CELLS * self.mixed * self.shift
-        return np.log(counts / (cells.sum(axis=1)[own, None] + _KIN_PRIOR_CELLS) + self.pools.background)
+    def _usual(self, values: Floats) -> float:
+        """Return the median over cells of a value that each group has."""
+        return float(np.quantile(values, 0.5, weights=self.pools.n_cells[:, 0], method="inverted_cdf"))
+
+    def _likeness(self, relatives: Relatives) -> Floats:
+        """Return the correlation between how each group, and how its types, differ from the average type."""
+        average = np.log(relatives.expected + constants.BACKGROUND).mean(axis=0)
+        own, expected = (
+            np.log(counts + constants.BACKGROUND) - average
+            for counts in (self.pools.mean, self.mixed * self.common_shift)
+        )
+        weight = relatives.weight
+        return (own * expected) @ weight / np.sqrt((own**2 @ weight) * (expected**2 @ weight) + 1e-9)
 
 
 def _log_excess(values: Floats) -> Floats:

@@ -118,8 +118,10 @@ def annotate(
     counts = counts[:, genes.data]
     if not (filled := counts.sum(axis=1) > 0).any():
         raise ValueError("The cells have no count of any gene shared with the reference.")
-    sampled, tree = sampled[filled], _tree_of(fit)
-    model = fit_model(counts[filled], fit.mean[genes.reference], fit.own_variance[genes.reference], random)
+    if not filled.all():
+        sampled, counts = sampled[filled], counts[filled]
+    tree = _tree_of(fit)
+    model = fit_model(counts, fit.mean[genes.reference], fit.own_variance[genes.reference], random)
 
     if clusters is None:
         calls = _label_cells(model, matrix, genes.data, tree)

@@ -38,7 +38,8 @@ def read_cells(matrix: Any, cells: Ints) -> sparse.csr_array:
         rows = sparse.hstack([piece.values[ascending] for piece in pieces_of(matrix)])
     else:
         rows = matrix[ascending].compute() if is_dask(matrix) else matrix[ascending]
-    counts = as_rows(rows).astype(float)[np.searchsorted(ascending, cells)]
+    counts = as_rows(rows)[np.searchsorted(ascending, cells)]
+    counts.data = counts.data.astype(np.float32, copy=False)
     counts.sum_duplicates()
     return counts
 
