@@ -51,7 +51,7 @@ class Detector:
         others = np.flatnonzero(listed)[:: 1 + listed.sum() // _GENES_TO_RANK_AMONG]
         samples, background = (cohort.take(self.columns[each], rows) for each in (genes, others))
         rank = _mean_rank(samples.pooled().expression[0], background.pooled().expression[0])
-        rank /= _mean_rank(mixture[genes], mixture[others])
+        rank /= _mean_rank(mixture[genes], mixture[others]) + 1e-9
         together = coherence(np.log(samples.expression + samples.one_read + 1e-9))
         # Few genes or few samples rise and fall together by chance.
         together *= n_clear / _MOST_GENES * (1 - 2 / len(rows))
