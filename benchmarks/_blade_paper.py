@@ -55,7 +55,11 @@ def purification_scores(bulk, prior):
     for engine, label in itertools.product(ENGINES, prior.columns):
         purified = scsig.get.purified(bulk, label, key=engine)
         truth = bulk.to_df(f"true_{label}")[purified.var_names]
-        found = scsig.metrics.score_purification(purified, truth, prior=prior[label], bulk=bulk)
+        # Purified profiles are in the bulk's unit, and the true ones are for one cell.
+        purified, truth, mixed = (
+            each.div(each.sum(axis=1), axis=0) for each in (purified.to_df(), truth, bulk.to_df()[truth.columns])
+        )
+        found = scsig.metrics.score_purification(purified, truth, prior=prior[label], bulk=mixed)
         scores.append(found.rename(index={"purified": engine}))
     return pd.concat(scores).groupby(level=0).mean().loc[[*ENGINES, "prior", "bulk"]].rename_axis("method")
 
@@ -137,7 +141,7 @@ def simulations(everything):
         f"{subset} Every method gets the true moments. r is Pearson's correlation across samples, averaged over types.",
         figure(fig, "blade_4", "Accuracy of fractions and profiles against σ, by number of types"),
         table(wide(means).reset_index(), index=False),
-        "Purified profiles, averaged over types and simulations, beside the answers that need no model:",
+        "Purified profiles, each scaled to one total and averaged over types and simulations, beside the answers that need no model:",
         purification_table(profiles),
     ]
     return Section(text, claims)

@@ -15,7 +15,7 @@ from .._arrays import Bools, Floats
 from . import gene_choice, priors
 from .inputs import Samples
 from .likelihood import PSEUDO_READS, OpenEvidence
-from .model import Components, Model, lightened, shared_variance
+from .model import Components, Model, irregularity, shared_variance
 from .posterior import open_log_odds_slope
 from .simplex import softmax_slopes
 
@@ -70,7 +70,7 @@ def fit_pooled(
 ) -> PooledFit:
     """Compare the mean of ``n_pooled`` samples with the mixture at ``centre``."""
     is_open, mismatch = model.components.is_open, centre.mismatch
-    freedom = lightened(priors.TAIL_FREEDOM, shared_variance(mismatch))
+    freedom = priors.TAIL_FREEDOM / irregularity(shared_variance(mismatch))
     parts = model.profiles * np.exp(centre.log_amounts, dtype=np.float32)[:, None]
     known, typical_open = parts[~is_open].sum(axis=0), parts[is_open].sum(axis=0)
     within = parts / _by_role(is_open, known, typical_open)

@@ -16,7 +16,7 @@ from .._arrays import Bools, Floats, Ints
 from .._parallel import blocks
 from . import priors
 from .inputs import Samples
-from .model import lightened
+from .model import irregularity
 
 # Added inside the logarithm, this keeps it nearly linear, and so unbiased, over the counts where noise dominates.
 PSEUDO_READS = 4.0
@@ -39,7 +39,7 @@ class Mixture:
     @property
     def tail_freedom(self) -> float:
         """The Student-t's degrees of freedom."""
-        return lightened(priors.SAMPLE_TAIL_FREEDOM, self.shared_variance)
+        return priors.SAMPLE_TAIL_FREEDOM / irregularity(self.shared_variance)
 
     def of_genes(self, genes: Ints | slice) -> "Mixture":
         """Return the mixture of some genes."""

@@ -112,9 +112,9 @@ def shared_variance(mismatch: float) -> float:
     return (1 - agreement(mismatch)) * priors.SHARED_VARIANCE
 
 
-def lightened(freedom: float, shared: float) -> float:
-    """Raise a Student-t's degrees of ``freedom`` up to elevenfold: outliers fade with the ``shared`` variance."""
-    return freedom * (1 + _NEGLIGIBLE_VARIANCE / (shared + _NEGLIGIBLE_VARIANCE / 10))
+def irregularity(shared: float) -> float:
+    """Return how far outliers and donors' effects occur: 1 in real cohorts, and 1/11 without ``shared`` variance."""
+    return 1 / (1 + _NEGLIGIBLE_VARIANCE / (shared + _NEGLIGIBLE_VARIANCE / 10))
 
 
 def median_of_measured(values: Floats) -> Floats:

@@ -69,7 +69,7 @@ PLENTIFUL = 1.35
 
 # Whether the reference describes the samples at all
 # The mean rank of its tissue genes in the samples, over that in the reference, that is convincing by itself...
-CLEAR_TISSUE_RANK = 0.7
+CLEAR_TISSUE_RANK = 0.67
 # ...and their median correlation across the samples.
 CLEAR_TISSUE_COHERENCE = 0.48
 
@@ -94,7 +94,7 @@ OVERCONFIDENCE = 0.5
 # The genes' weights allow for errors that are shared. This much of the centre's variance is independent scatter.
 CENTRE_SCATTER_SHARE = 0.15
 # The share of the mismatch by which all markers of a type are off together, and the same variance for the open group.
-MARKER_BIAS_SHARE = 0.04
+MARKER_BIAS_SHARE = 0.03
 OPEN_BIAS_VARIANCE = 0.5
 # Markers are chosen for being high, so those of a type of few cells are all too high. This is the variance of that
 # error, over the square of the markers' own variance.

@@ -12,7 +12,7 @@ from .engine import Lesson
 from .fit import cohort_mixture, plain_mixture
 from .inputs import Samples
 from .likelihood import Mixture, Residuals, open_evidence, refit_genes, residuals
-from .model import Components, Model, agreement, shared_variance
+from .model import Components, Model, agreement, irregularity, shared_variance
 
 _ROUNDS = 3
 _MOST_STEPS, _TOLERANCE = 30, 1e-6  # The latter is a squared error, in prior SDs.
@@ -154,7 +154,8 @@ def _sample_parts(samples: Samples, mixture: Mixture, relative: Floats, componen
     total = expected.sum(axis=0)
     gain = expected / total * mixture.sample_variance[:, None, :]
     # A donor's types vary together as much as each does by itself.
-    of_donor = mixture.shared_variance + mixture.sample_variance[~mixture.is_open].mean(axis=0)
+    own = mixture.sample_variance[~mixture.is_open].mean(axis=0)
+    of_donor = mixture.shared_variance + irregularity(mixture.shared_variance) * own
     variance = (np.sum(expected * gain, axis=0) + samples.one_read) / total + of_donor
     moves = gain * (fit.value.clip(-_LARGEST_MOVE, _LARGEST_MOVE) / (variance + 1e-6))
     return expected * np.exp(moves.clip(-_LARGEST_MOVE, _LARGEST_MOVE) + np.nan_to_num(mixture.offset))
