@@ -55,11 +55,7 @@ def purification_scores(bulk, prior):
     for engine, label in itertools.product(ENGINES, prior.columns):
         purified = scsig.get.purified(bulk, label, key=engine)
         truth = bulk.to_df(f"true_{label}")[purified.var_names]
-        # Purified profiles are in the bulk's unit, and the true ones are for one cell.
-        purified, truth, mixed = (
-            each.div(each.sum(axis=1), axis=0) for each in (purified.to_df(), truth, bulk.to_df()[truth.columns])
-        )
-        found = scsig.metrics.score_purification(purified, truth, prior=prior[label], bulk=mixed)
+        found = scsig.metrics.score_purification(purified, truth, prior=prior[label], bulk=bulk)
         scores.append(found.rename(index={"purified": engine}))
     return pd.concat(scores).groupby(level=0).mean().loc[[*ENGINES, "prior", "bulk"]].rename_axis("method")
 
@@ -141,7 +137,7 @@ def simulations(everything):
         f"{subset} Every method gets the true moments. r is Pearson's correlation across samples, averaged over types.",
         figure(fig, "blade_4", "Accuracy of fractions and profiles against σ, by number of types"),
         table(wide(means).reset_index(), index=False),
-        "Purified profiles, each scaled to one total and averaged over types and simulations, beside the answers that need no model:",
+        "Purified profiles, averaged over types and simulations, beside the answers that need no model:",
         purification_table(profiles),
     ]
     return Section(text, claims)
