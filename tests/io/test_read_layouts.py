@@ -371,3 +371,21 @@ def test_a_gene_with_very_many_exons(tmp_path, sep):
     rows = [["Geneid", "Start", "Length", "a.bam"], ["TTN", starts, "9", "300"], ["CD4", "5;7", "8", "8"]]
     (tmp_path / "counts.txt").write_text("\n".join(map(sep.join, rows)))
     assert scsig.io.read_counts(tmp_path / "counts.txt").X.tolist() == ONE
+
+
+@pytest.mark.parametrize(
+    ("names", "extra"),
+    [
+        ("ctrl_1 ctrl_2 trt_1 trt_2 ctrl trt", lambda x: [x[:, :2].mean(axis=1), x[:, 2:].mean(axis=1)]),
+        ("ctrl_1 ctrl_2 trt_1 trt_2 FC p", lambda x: [x[:, 2] / x[:, 0], np.linspace(0.01, 0.9, 8)]),
+        ("V2 V3 V4 V5 V6 V7", lambda x: [1e7 + x[::-1, 0], 2e7 + x[::-1, 0]]),
+    ],
+)
+def test_annotation_is_refused_in_a_table_of_eight_genes(tmp_path, names, extra):
+    counts = np.random.default_rng(0).poisson(np.array([40, 23, 53, 400, 14, 230, 20, 90])[:, None], (8, 4))
+    table = pd.DataFrame(np.column_stack([counts, *extra(counts)]), [f"GENE{i}" for i in range(8)], names.split())
+    table.to_csv(tmp_path / "counts.csv", index_label="gene")
+    with pytest.raises(ValueError, match="may be annotation"):
+        scsig.io.read_counts(tmp_path / "counts.csv")
+    table.iloc[:, :4].to_csv(tmp_path / "counts.csv", index_label="gene")
+    np.testing.assert_array_equal(scsig.io.read_counts(tmp_path / "counts.csv").X.T, counts)

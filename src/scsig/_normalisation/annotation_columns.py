@@ -31,10 +31,11 @@ def signs_of_annotation(values: Floats, suspect: Bools) -> Ints:
     signs = np.sum([n * (2 * (differs & others).sum(axis=1) > others.sum(axis=1)) for n, differs in differences], 0)
     if silent.sum() >= _LEAST_SILENT_GENES:  # A gene that no sample expresses still has a length.
         signs += 2 * (values.all(axis=1) & (10 * np.median(values[:, silent], axis=1) > np.median(expressed, axis=1)))
-    if some.shape[1] >= 2 * len(some):  # The mean of a group is a weighted sum of several samples, and no copy of one.
+    if some.shape[1] > 3 + np.sum(~suspect):  # A group's mean is a weighted sum of several samples, and no copy of one.
         relative = (some / np.abs(some).max(axis=0)).T
-        misfit = np.abs(relative - relative[:, ~suspect] @ np.linalg.lstsq(relative[:, ~suspect], relative)[0])
-        signs += suspect & (200 * misfit.sum(axis=0) < relative.sum(axis=0)) & ((correlation * others).max(1) < 0.9999)
+        weights = np.linalg.lstsq(relative[:, ~suspect], relative)[0]
+        misfit = np.abs(relative - relative[:, ~suspect] @ weights).sum(axis=0)
+        signs += suspect & (200 * misfit < relative.sum(axis=0)) & (np.sum(20 * weights > weights.max(0), axis=0) > 1)
     return signs
 
 

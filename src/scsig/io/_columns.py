@@ -93,8 +93,9 @@ def _signs_in_names(names: pd.Index, of_types: bool) -> Ints:
     """Count words about genes, and a place outside the numbered samples. Being one of a series takes a sign off."""
     spaced = names.str.replace(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", regex=True).str.lower()
     stems = spaced.str.replace(r"\b\w$| ", "", regex=True)  # The stem of "ctrl_1" and "ctrlA" is "ctrl".
-    numbered = names.str.contains(r"\d") | spaced.str.contains(r"\b\w$") | names.duplicated(keep=False)
-    in_series = numbered & stems.duplicated(keep=False) | names.str.lower().str.endswith(words.ALIGNMENTS)
+    has_kin = stems.duplicated(keep=False) & ~names.str.fullmatch(r"(V|Column ?)\d+")  # R and Excel invent those.
+    numbered = names.str.contains(r"\d|[a-z][A-Z]$|[\W_]\w$") | names.duplicated(keep=False) | has_kin & (stems == "")
+    in_series = numbered & has_kin | names.str.lower().str.endswith(words.ALIGNMENTS)
     signs = spaced.str.contains(rf"\b(?:{words.ABOUT_GENES})\b").astype(int) - in_series
     if len(span := np.flatnonzero(numbered | in_series)) > 1 and not of_types:  # Beside CD4 and CD8, NK is nothing odd.
         signs[np.r_[: span[0], span[-1] + 1 : len(names)]] += 2 * len(span) >= len(names) or len(span) > np.ptp(span)
