@@ -68,7 +68,7 @@ def test_leaves_of_one_study_still_cancel_its_effect(samples):
 def test_markers_among_siblings_ignore_other_lineages(samples):
     scsig.tl.fit_multilevel(samples, hierarchy=TREE)
     scsig.tl.rank_markers(samples, siblings=True)
-    mean, ratio = samples.varm["multilevel_mean"] / np.log(2), samples.varm["second_fold_change"]
+    mean, ratio = samples.varm["multilevel_mean"].astype(float) / np.log(2), samples.varm["second_fold_change"]
     np.testing.assert_allclose(ratio["Monocyte"], mean["Monocyte"] - mean["Dendritic"])
     np.testing.assert_allclose(ratio["Myeloid"], mean["Myeloid"] - mean["Lymphoid"])
     assert set(scsig.get.markers(samples, "B")["runner_up"]) == {"NK", "T"}
