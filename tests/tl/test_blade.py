@@ -193,3 +193,14 @@ def test_moments_of_log1p_are_recognised():
     assert not bulk.uns["blade"]["pseudo_count_removed"]
     scsig.tl.blade(bulk, reference, purify=False)
     assert not bulk.uns["blade"]["pseudo_count_removed"]
+
+
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_the_noise_of_a_few_dozen_genes_is_not_unexplained_content(seed):
+    world = {"n_genes": 40, "n_types": 3, "rng": seed}
+    cells = scsig.datasets.atlas(n_studies=2, donors_per_study=2, cells_per_donor=30, **world)
+    reference = scsig.pp.pseudobulk(cells, "cell_type", sample_key="donor", study_key="study")
+    scsig.tl.fit_multilevel(reference)
+    bulk = scsig.datasets.cohort(n_samples=4, **world)
+    scsig.tl.blade(bulk, reference, purify=False)
+    assert bulk.obs["blade_unexplained"].max() < 0.05

@@ -14,7 +14,7 @@ from .centre import Centre
 from .inputs import Samples
 from .model import Components, Model
 
-_OWN_MARKERS = 30
+_OWN_MARKERS, _FEW_GENES = 30, 60
 _FEW_SAMPLES = 3  # Too few to show variation.
 _NOTABLE_SHARE = 0.3
 
@@ -76,8 +76,9 @@ def signs_of(
     genes = np.argsort(-excess, kind="stable")[:_OWN_MARKERS]
     own = np.log(samples.expression[:, genes] + samples.one_read + 0.02 * pooled.expression[:, genes])
     variation = np.median(_centred(own), axis=1).std() * coherence(own)
-    varies = displacement / priors.CLEAR_DISPLACEMENT, variation / priors.CLEAR_MARKER_VARIATION
-    return Signs(float(open_shares.mean()), deficit, *varies)
+    signs = np.array([deficit, displacement / priors.CLEAR_DISPLACEMENT, variation / priors.CLEAR_MARKER_VARIATION])
+    # Among a few dozen genes, the noise of single ones shows as any of these signs.
+    return Signs(float(open_shares.mean()), *signs / (1 + (_FEW_GENES / len(mean)) ** 2))
 
 
 def coherence(log_expression: Floats) -> float:
