@@ -53,7 +53,7 @@ class Purification:
     def fill(self, into: Purified, columns: Ints, prior_of: Callable[[Ints], Prior]) -> None:
         """Purify the genes at ``columns`` of the bulk, whose prior is NaN where the reference lacks them."""
         n_samples, n_components = self.amounts.shape
-        # Each gene has a few components × components matrices, in double precision.
+        # Few samples of many types have a small output, and their blocks must stay small beside it.
         size = np.clip(_VALUES_IN_A_BLOCK // (n_components * max(n_samples, 3 * n_components)), 8, 2000)
 
         def work(part: slice) -> None:
