@@ -101,9 +101,10 @@ def fit_cohort(model: Model, samples: Samples, marker_merits: Floats, needed_sig
         state = _round(problem, state, done)
         if converged := done > _ROUNDS_ON_TRIAL and state.move < TOLERANCE:
             break
-    learnt = _learnt(problem, state)
-    doubt = _doubt_of_markers(problem.model, learnt.weights).clip(max=priors.MOST_SELECTION_DOUBT)
-    overstatement = np.exp(priors.SELECTION_SHIFT * (agreement(state.centre.mismatch) * doubt) ** 2)
+    weights = problem.sample_weights(state.centre.mismatch)
+    doubt = _doubt_of_markers(problem.model, weights)
+    trusted_doubt = agreement(state.centre.mismatch) * doubt.clip(max=priors.MOST_SELECTION_DOUBT)
+    learnt, overstatement = _learnt(state, weights, doubt), np.exp(priors.SELECTION_SHIFT * trusted_doubt**2)
     return CohortFit(problem.genes, state.centre, learnt, np.exp(state.log_amounts), signs, converged, overstatement)
 
 
@@ -192,13 +193,13 @@ def _after_trial(
     return replace(problem, prior=problem.prior.without_open()), replace(state, evidence=None)
 
 
-def _learnt(problem: _Problem, state: _State) -> Learnt:
-    centre, weights = state.centre, problem.sample_weights(state.centre.mismatch)
+def _learnt(state: _State, weights: Floats, doubt: Floats) -> Learnt:
+    centre = state.centre
     per_unit = state.mixture.profiles / np.exp(centre.log_amounts, dtype=np.float32)[:, None]
     is_open = state.mixture.is_open
     bias = priors.MARKER_BIAS_SHARE * centre.mismatch * np.eye(len(is_open))
     bias += priors.OPEN_BIAS_VARIANCE * (1 - agreement(centre.mismatch)) * np.outer(is_open, is_open)
-    bias += np.diag(priors.SELECTION_BIAS * _doubt_of_markers(problem.model, weights) ** 2)
+    bias += np.diag(priors.SELECTION_BIAS * doubt**2)
     scatter = max(priors.CENTRE_SCATTER_SHARE, agreement(centre.mismatch))
     return Learnt(
         mixture=replace(state.mixture, profiles=per_unit),
