@@ -1,6 +1,7 @@
 """Learn a cohort from its typical samples, and then fit each sample under what was learnt."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -34,6 +35,14 @@ class Problem:
     detector: Detector | None  # None if the reference is not to be checked.
     rna_per_unit: Floats  # components: more where a profile lacks part of the RNA, and so overstates its markers
 
+    @cached_property
+    def prepared(self) -> tuple[Model, Floats]:
+        """The model and each gene's merit as a marker. Neither depends on the samples."""
+        prior, candidates = _sharpened(self.prior, self.components)
+        merits = np.zeros(len(self.columns))
+        merits[candidates] = gene_choice.marker_merits(prior.of_genes(candidates), self.components)
+        return build_model(prior, self.components, self.blood.excess), merits
+
 
 @dataclass(frozen=True)
 class Lesson:
@@ -55,14 +64,12 @@ class UndescribedError(Exception):
 
 def learn(problem: Problem, known_open: Floats) -> Lesson:
     """Learn the cohort from its typical samples."""
-    cohort, columns, components, detector = problem.cohort, problem.columns, problem.components, problem.detector
-    prior, candidates = _sharpened(problem.prior, components)
-    model, merits = build_model(prior, components, problem.blood.excess), np.zeros(len(columns))
-    merits[candidates] = gene_choice.marker_merits(prior.of_genes(candidates), components)
+    cohort, columns, detector = problem.cohort, problem.columns, problem.detector
+    model, merits = problem.prepared
     telling = cohort.take(columns[gene_choice.heaviest(merits + gene_choice.background_merits(model.abundance))[::2]])
     eligible = ~cohort.failed
     for _ in range(2):
-        lesson = _learn_from(problem, model, merits, representatives(telling, eligible), known_open)
+        lesson = _learn_from(problem, *representatives(telling, eligible), known_open)
         if detector is None or detector.describes(cohort, lesson.teachers, lesson.centre.shares):
             return lesson
         # Where most samples are of another tissue, the few that the reference describes were taken for the odd ones.
@@ -72,10 +79,9 @@ def learn(problem: Problem, known_open: Floats) -> Lesson:
     raise UndescribedError
 
 
-def _learn_from(
-    problem: Problem, model: Model, merits: Floats, chosen: tuple[Ints, Bools], known_open: Floats
-) -> Lesson:
-    cohort, columns, components, (teachers, odd) = problem.cohort, problem.columns, problem.components, chosen
+def _learn_from(problem: Problem, teachers: Ints, odd: Bools, known_open: Floats) -> Lesson:
+    cohort, columns, components = problem.cohort, problem.columns, problem.components
+    model, merits = problem.prepared
     samples = cohort.take(columns, teachers)
     usable = np.flatnonzero(_is_usable(samples))
     if len(usable) < len(components):
@@ -113,8 +119,8 @@ def fit_samples(problem: Problem, lesson: Lesson, known_open: Floats) -> Amounts
         if problem.detector is not None and not problem.detector.describes(cohort, row, amounts.values[row[0]]):
             own_open[row] = FOREIGN_SHARE
         elif is_doubtful[row]:
-            alone = replace(problem, cohort=cohort.of_samples(row), detector=None)
-            own_open[row] = learn(alone, known_open[row]).centre.shares @ is_open
+            alone = _learn_from(problem, row, lesson.odd, np.full(len(cohort), np.nan))
+            own_open[row] = alone.centre.shares @ is_open
     return amounts if np.array_equal(own_open, known_open, equal_nan=True) else fit(own_open)
 
 

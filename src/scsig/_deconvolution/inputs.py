@@ -77,11 +77,6 @@ class Cohort:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def of_samples(self, samples: Ints) -> "Cohort":
-        """Return some samples."""
-        parts = ("rows", "depth", "one_read", "filled", "failed")
-        return replace(self, **{part: getattr(self, part)[samples] for part in parts})
-
     def totals(self, samples: Ints) -> Floats:
         """Return some samples' totals over all genes, at the common depth."""
         totals = [np.sum(self.values[row], where=self.values[row] > 0, dtype=float) for row in self.rows[samples]]
