@@ -55,7 +55,7 @@ class Lesson:
     teachers: Ints  # the samples that it was learnt from
     odd: Bools  # samples: far from the rest, and so without a say
     converged: bool
-    doubtful_share: float = 0.0  # Of open content that the samples were too few to confirm or rule out.
+    signs: presence.Signs = presence.NO_SIGNS  # Of open content.
 
 
 class UndescribedError(Exception):
@@ -98,8 +98,7 @@ def _learn_from(problem: Problem, teachers: Ints, odd: Bools, known_open: Floats
     elif fit.centre.shares @ is_added > _NEGLIGIBLE_SHARE:
         open_rna *= _open_rna_per_unit(fit.amounts, is_added, cohort.totals(teachers))
     rna_per_unit = np.where(is_added, open_rna, problem.rna_per_unit * fit.overstatement)
-    doubtful = fit.signs.doubtful_share(len(teachers))
-    return Lesson(fit.learnt, columns, fit.centre, rna_per_unit, teachers, odd, fit.converged, doubtful)
+    return Lesson(fit.learnt, columns, fit.centre, rna_per_unit, teachers, odd, fit.converged, fit.signs)
 
 
 def fit_samples(problem: Problem, lesson: Lesson, known_open: Floats) -> Amounts:

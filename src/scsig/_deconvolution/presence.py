@@ -4,7 +4,7 @@ A change of platform alone can make a third of a sample look unexplained. Real c
 one of three ways. Each sign is scaled so that 1 is convincing by itself, and their squares add up.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from . import priors
 from .centre import Centre
 from .inputs import Samples
 from .model import Components, Model
+from .signatures import has_only_markers
 
 _OWN_MARKERS, _FEW_GENES = 30, 60
 _FEW_SAMPLES = 3  # Too few to show variation.
@@ -27,6 +28,7 @@ class Signs:
     deficit: float  # The known types' markers are lower than the other genes would have them.
     displacement: float  # They rise and fall together, as they do when something else takes their place.
     own_markers: float  # The genes that no known type makes rise and fall together.
+    is_blind: bool = False  # The genes could not have shown any sign.
 
     @property
     def is_plentiful(self) -> bool:
@@ -42,6 +44,9 @@ class Signs:
     def doubtful_share(self, n_samples: int) -> float:
         """Return the trial's share if it is large and few samples leave it in doubt, and otherwise 0."""
         return self.share * (n_samples <= _FEW_SAMPLES and self.share > _NOTABLE_SHARE and not self.is_plentiful)
+
+
+NO_SIGNS = Signs(0, 0, 0, 0)
 
 
 def needed_signs(components: Components, n_samples: int, blood_share: float) -> float:
@@ -60,6 +65,10 @@ def signs_of(
     model: Model, samples: Samples, pooled: Samples, centre: Centre, open_shares: Floats, mismatch_without: float
 ) -> Signs:
     """Measure the signs, given each sample's share of open content in a trial fit, and the mismatch without any."""
+    # Unless the reference is exact, markers are low only against the genes that all cells share.
+    known = model.profiles[~model.components.is_open]
+    if centre.mismatch > priors.LEAST_MISMATCH and has_only_markers(np.log(known.T)):
+        return replace(NO_SIGNS, is_blind=True)
     open_shares, n_samples = np.minimum(open_shares, 0.99), len(samples)
     faked_variance = centre.mismatch + priors.LEAST_MISMATCH + (priors.MARKER_SHIFT_PER_TREND * centre.trend) ** 2
     deficit = -np.log1p(-open_shares.mean()) / np.sqrt(faked_variance)
@@ -72,7 +81,7 @@ def signs_of(
 
     # Its own markers are the genes that lie furthest above every known type, in counts per million.
     mean = pooled.expression[0] / np.exp(centre.trend * model.abundance) / np.exp(centre.log_amounts).sum()
-    excess = (mean + 1) / (model.profiles[~model.components.is_open].max(axis=0) + 1) * (mean > np.median(mean))
+    excess = (mean + 1) / (known.max(axis=0) + 1) * (mean > np.median(mean))
     genes = np.argsort(-excess, kind="stable")[:_OWN_MARKERS]
     own = np.log(samples.expression[:, genes] + samples.one_read + 0.02 * pooled.expression[:, genes])
     variation = np.median(_centred(own), axis=1).std() * coherence(own)

@@ -13,6 +13,7 @@ FAINT = 10.0  # Counts per million. References do not resolve differences below 
 _MARKERS, _TELLING_MARKERS = 150, 40  # For each type.
 _LEAST_RESEMBLANCE = 0.45  # For a type to be taken for a standard.
 _GENES_FOR_SCALE = 500
+_LEAST_MARKER_CONTRAST = 1.0  # On the log scale. A gene in which no type tops the typical one by this is shared.
 
 
 class Standards:
@@ -21,7 +22,8 @@ class Standards:
     def __init__(self, names: Iterable[str], prior: Prior, content: tuple[Floats, Floats], is_stromal: Bools) -> None:
         self.names, self.prior = tuple(names), prior
         self.log_per_cell, self.log_per_cell_sd = content
-        self.typical = median_of_measured(prior.log_mean)
+        self.typical, self.highest = median_of_measured(prior.log_mean), prior.log_mean.max(axis=1)
+        self.is_shared = self.highest < self.typical + _LEAST_MARKER_CONTRAST
         self.stromal = median_of_measured(prior.log_mean[:, is_stromal]) if is_stromal.any() else None
         assured = (prior.log_mean - np.sqrt(prior.cohort_variance)).T
         # The genes that lie most surely far above the typical type in some type.
@@ -65,8 +67,8 @@ class Backdrop:
 
     @classmethod
     def of(cls, likenesses: Iterable[Likeness], n_genes: int) -> "Backdrop":
-        """Take both from the standards that have stromal types. Most of their other types are immune cells."""
-        likeness = next(each for each in likenesses if each.standards.stromal is not None)
+        """Take both from the standards of solid tissue."""
+        likeness = of_solid_tissue(likenesses)
         parts, genes = np.full((2, n_genes), np.nan), likeness.shared
         parts[:, likeness.rows[genes]] = np.array([likeness.standards.typical, likeness.standards.stromal])[:, genes]
         return cls(*parts + likeness.log_scale)
@@ -74,6 +76,11 @@ class Backdrop:
     def of_genes(self, genes: Ints) -> "Backdrop":
         """Return some genes."""
         return Backdrop(self.immune[genes], self.stromal[genes])
+
+
+def of_solid_tissue(likenesses: Iterable[Likeness]) -> Likeness:
+    """Pick the standards that have stromal types. Most of their other types are immune cells."""
+    return next(each for each in likenesses if each.standards.stromal is not None)
 
 
 def nearest_standards(likenesses: Iterable[Likeness]) -> dict[int, tuple[Likeness, int]]:

@@ -24,12 +24,14 @@ from . import _blade_inputs as inputs
 from ._blade_content import content_of, given_content
 from ._blade_like import LESSON, Earlier, lesson_record
 from ._blade_result import Findings, blade_result
+from ._blade_signature import with_signature_completed
 from ._blade_variational import Settings, grid_of, variational_estimate
 
 if TYPE_CHECKING:
     from .._arrays import Floats, Seed
 
 _NOTABLE_SHARE = 0.1
+_WITH_ONLY_MARKERS = "from marker genes alone. Use a reference and a bulk of all genes, without `genes`"
 
 
 def blade(
@@ -178,7 +180,11 @@ def blade(
     to_purify = inputs.chosen(purify_genes, "purify_genes", source, np.arange(source.adata.n_vars))
     is_log1p = earlier.record["pseudo_count_removed"] if earlier else None
     aligned = inputs.align(source, layer, genes, fitted, components, is_log1p)
+    # A tumour type of the reference has markers of its own to show how much of a sample it is.
+    may_add = genes is None and not components.is_named
+    aligned = with_signature_completed(aligned, fitted, source.adata.var_names, may_add=may_add)
     cohort = aligned.cohort
+    inputs.warn_of_poor_samples(cohort, source.adata.obs_names)
     known_totals, known_open = inputs.known_fractions(known, known_sd, source.adata.obs_names, cohort, members)
     if components.is_tumour and np.isfinite(known_open).any():
         raise ValueError("With `malignant`, nothing is unexplained. Give known purity under the malignant type's name.")
@@ -206,7 +212,7 @@ def blade(
         content = earlier.content if earlier else content_of(reference_source, fitted, aligned, lesson.centre.mismatch)
     composition = compose(amounts, lesson, components, content.of_types(len(cell_types)), known_totals, known_open)
     if is_unsaid:
-        _warn_of_missing(aligned.borrowed, composition.whole[:, len(cell_types) :], lesson.doubtful_share)
+        _warn_of_missing(aligned.borrowed, composition.whole[:, len(cell_types) :], lesson)
     purified = None
     if purify:
         purified = Purified.empty(source.adata.shape, len(cell_types), per_sample=per_sample)
@@ -226,22 +232,29 @@ def blade(
 
 def _learn(problem: engine.Problem, known_open: Floats, cell_types: pd.Index) -> engine.Lesson:
     try:
-        return engine.learn(problem, known_open)
+        lesson = engine.learn(problem, known_open)
     except engine.UndescribedError:
         raise ValueError(
             f"The reference does not describe these samples: none of its types ({listing(cell_types)}) can be detected "
             "in them. Use a reference of the same tissue, pass `malignant=True` for tumours, or pass "
             "`check_reference=False` to go on."
         ) from None
+    if lesson.signs.is_blind and problem.components.is_tumour and not problem.components.is_named:
+        raise ValueError(f"A tumour cannot be found {_WITH_ONLY_MARKERS}, or name the reference's own tumour type.")
+    return lesson
 
 
-def _warn_of_missing(names: tuple[str, ...], shares: Floats, doubtful_share: float) -> None:
+def _warn_of_missing(names: tuple[str, ...], shares: Floats, lesson: engine.Lesson) -> None:
     if plentiful := [name for name, share in zip(names, shares.T, strict=False) if share.mean() > _NOTABLE_SHARE]:
         warn(
             f"The samples hold cells that the reference lacks, which resemble {listing(plentiful)}. They count as "
             "unexplained, and the fractions are of the rest."
         )
-    if doubtful_share:
+    if lesson.signs.is_blind:
+        warn(
+            f"Nothing counts as unexplained, since cells that the reference lacks cannot be found {_WITH_ONLY_MARKERS}."
+        )
+    if doubtful_share := lesson.signs.doubtful_share(len(lesson.teachers)):
         warn(
             "In so few samples, cells that the reference lacks cannot be told from a change of platform. They may "
             f"hold none of the RNA, or about {doubtful_share:.0%}. Pass `malignant=True` for tumours, or give the "

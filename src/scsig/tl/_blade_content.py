@@ -24,7 +24,7 @@ def content_of(source: Source, reference: Reference, aligned: Aligned, mismatch:
     is_tumour = aligned.components.is_open[: len(totals)]
     loan = rna_content.borrowed(aligned.likenesses, is_tumour)
     complete = reference.mean[np.isfinite(reference.mean).all(axis=1)]
-    return rna_content.posterior_content(loan, is_tumour, reference.cell_counts, complete, mismatch)
+    return rna_content.posterior_content(loan, is_tumour, aligned.cell_counts, complete, mismatch)
 
 
 def given_content(given: Mapping[str, float] | pd.Series, needed: pd.Index, cell_types: pd.Index) -> Content:

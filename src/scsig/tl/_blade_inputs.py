@@ -22,7 +22,7 @@ from .._deconvolution.known import Known
 from .._deconvolution.missing_types import borrow_missing, with_standard
 from .._deconvolution.model import Components, completed
 from .._deconvolution.pseudo_count import has_pseudo_count, without_pseudo_count
-from .._deconvolution.rna_content import per_unit_of_rna
+from .._deconvolution.rna_content import CellCounts, per_unit_of_rna
 from .._deconvolution.standards import Backdrop, Likeness
 from .._reference.prior import is_apart, prior_of
 from .._reference.reference import Reference
@@ -40,6 +40,7 @@ class Aligned:
     prior: Prior  # Of all the reference's genes, for one unit of RNA.
     totals: Floats  # The RNA in each of the reference's own profiles.
     placed_share: Floats  # That RNA as a share of all that the type holds.
+    cell_counts: CellCounts
     is_log1p: bool  # The reference gave moments of log(1 + x).
     reference_rows: Ints  # For each gene of the bulk, or -1.
     allowed: Ints  # The bulk's genes that fractions may rest on, sorted by name.
@@ -145,13 +146,14 @@ def align(
     if is_log1p:
         without = replace(as_given, log_mean=without_pseudo_count(as_given.log_mean))
         prior, totals = per_unit_of_rna(without, reference.kept_share)
-    likenesses = likenesses_of(reference, prior.log_mean)
+    likenesses = likenesses_of(reference.genes, prior.log_mean)
     return Aligned(
         cohort,
         components,
         prior,
         totals,
         reference.placed_share,
+        reference.cell_counts,
         bool(is_log1p),
         reference_rows,
         allowed,
@@ -161,7 +163,7 @@ def align(
 
 
 def _checked_cohort(bulk: Source, layer: str | None, columns: Ints, log_mean: Floats) -> Cohort:
-    """Check the bulk's scale on the genes at ``columns``, and name the samples that are empty or poor."""
+    """Check the bulk's scale on the genes at ``columns``, and name the samples that are empty."""
     values = bulk.dense(layer)
     shared = np.take(values, columns, axis=1)
     require_linear(shared, np.nanmean(np.exp(log_mean), axis=1), bulk, layer)
@@ -171,13 +173,17 @@ def _checked_cohort(bulk: Source, layer: str | None, columns: Ints, log_mean: Fl
     if not usable.all():
         empty = listing(bulk.adata.obs_names[~usable])
         warn(f"These samples are zero on all genes shared with the reference, and their results are NaN: {empty}.")
-    cohort, names = measure_cohort(values, np.flatnonzero(usable), columns, log_mean), bulk.adata.obs_names[usable]
+    return measure_cohort(values, np.flatnonzero(usable), columns, log_mean)
+
+
+def warn_of_poor_samples(cohort: Cohort, samples: pd.Index) -> None:
+    """Name those of the bulk's ``samples`` that lack genes or reads."""
+    names = samples[cohort.rows]
     if cohort.filled.any():
         filled = listing(names[cohort.filled])
         warn(f"Too many abundant genes are zero in {filled}, so their zeros count as not measured.")
     if cohort.failed.any():
         warn(f"These samples have few reads or genes, and their results are unsure: {listing(names[cohort.failed])}.")
-    return cohort
 
 
 def known_fractions(

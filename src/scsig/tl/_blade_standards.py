@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from .._arrays import Floats
+from .._arrays import Floats, Ints
 from .._data.genes import GeneIndex
 from .._data.keys import CELL_TYPE, RNA_PER_CELL
 from .._data.source import Source
@@ -17,14 +17,22 @@ from .._reference.reference import Reference, load_reference
 from ..datasets import _reference as ready_made
 
 
-def likenesses_of(reference: Reference, log_mean: Floats) -> list[Likeness]:
-    """Compare ``reference``, whose profiles for one unit of RNA are ``log_mean``, with each set of standards."""
-    genes, likenesses = GeneIndex(reference.genes), []
-    for index, standards in map(_ready_made, ready_made.NAMES):
-        positions, rows = index.find(genes), np.full(len(standards.typical), -1)
-        rows[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
-        likenesses.append(Likeness.of(standards, rows, log_mean))
-    return likenesses
+def likenesses_of(genes: pd.Index, log_mean: Floats) -> list[Likeness]:
+    """Compare a reference, whose profiles for one unit of RNA are ``log_mean``, with each set of standards."""
+    index, sets = GeneIndex(genes), map(_ready_made, ready_made.NAMES)
+    return [Likeness.of(standards, _positions_in(index, own), log_mean) for own, standards in sets]
+
+
+def standard_genes(standards: Standards, genes: pd.Index) -> tuple[pd.Index, Ints]:
+    """Return the names of the genes of ``standards``, and where each is among ``genes``, or -1."""
+    own = next(own for own, each in map(_ready_made, ready_made.NAMES) if each is standards)
+    return own.names, _positions_in(GeneIndex(genes), own)
+
+
+def _positions_in(index: GeneIndex, of_standards: GeneIndex) -> Ints:
+    found, positions = of_standards.find(index)[index.unambiguous], np.full(len(of_standards.names), -1)
+    positions[found[found >= 0]] = index.unambiguous[found >= 0]
+    return positions
 
 
 def measured_content(source: Source, reference: Reference) -> tuple[Floats, Floats] | None:
