@@ -24,16 +24,20 @@ class BloodGenes:
     share: float  # 1 for a reference of blood cells, and 0 for one of another tissue.
     excess: Floats  # genes: log expression beyond that of a solid tissue's cell
 
-    @classmethod
-    def of(cls, log_mean: Floats, backdrop: Backdrop) -> "BloodGenes":
-        """See where the median type of a genes × types ``log_mean`` lies between stromal and immune cells."""
-        stromal = _floored(backdrop.stromal)
-        excess = np.nan_to_num(_floored(backdrop.immune) - stromal).clip(0)
-        clear = excess > _CLEAR_EXCESS
-        if clear.sum() < _LEAST_CLEAR_GENES:
-            return cls(0.0, 0 * excess)
-        share = np.median((_floored(median_of_measured(log_mean[clear])) - stromal[clear]) / excess[clear]).clip(0, 1)
-        return cls(float(share), share * excess)
+
+def blood_excess(backdrop: Backdrop) -> Floats:
+    """Return how far, on the log scale, each gene is higher in immune cells than in stromal ones."""
+    return np.nan_to_num(_floored(backdrop.immune) - _floored(backdrop.stromal)).clip(0)
+
+
+def blood_share(log_mean: Floats, backdrop: Backdrop) -> float:
+    """Return where the median type of a genes × types ``log_mean`` lies between stromal cells, 0, and immune ones, 1."""
+    excess = blood_excess(backdrop)
+    clear = (excess > _CLEAR_EXCESS) & np.isfinite(log_mean).any(axis=1)
+    if clear.sum() < _LEAST_CLEAR_GENES:
+        return 0.0
+    above_stromal = _floored(median_of_measured(log_mean[clear])) - _floored(backdrop.stromal[clear])
+    return float(np.median(above_stromal / excess[clear]).clip(0, 1))
 
 
 def _floored(log_values: Floats) -> Floats:

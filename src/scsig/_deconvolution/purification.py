@@ -11,7 +11,7 @@ from .._parallel import map_blocks
 from . import priors
 from .engine import Lesson
 from .inputs import Cohort, Prior, Samples
-from .model import Components, Model, build_model, completed
+from .model import Components, Model
 
 # Takes the model and the samples of some genes, the amounts, and the genes' columns in the bulk.
 # Returns components × samples × genes, in proportion to the truth.
@@ -49,22 +49,24 @@ class Purification:
     amounts: Floats  # samples × components, in the model's unit
     shares: Floats  # samples × components, of RNA
     divide: Divider
+    prior_at: Callable[[Ints], Prior]  # Of some columns of the bulk: NaN where the reference lacks the gene.
+    model_of: Callable[[Prior, Ints], Model]  # Of those columns, as the fractions have it.
 
-    def fill(self, into: Purified, columns: Ints, prior_of: Callable[[Ints], Prior]) -> None:
-        """Purify the genes at ``columns`` of the bulk, whose prior is NaN where the reference lacks them."""
+    def fill(self, into: Purified, columns: Ints) -> None:
+        """Purify the genes at ``columns`` of the bulk."""
         n_samples, n_components = self.amounts.shape
         # Few samples of many types have a small output, and their blocks must stay small beside it.
         size = np.clip(_VALUES_IN_A_BLOCK // (n_components * max(n_samples, 3 * n_components)), 8, 2000)
 
         def work(part: slice) -> None:
-            self._fill_block(into, columns[part], prior_of(columns[part]))
+            self._fill_block(into, columns[part])
 
         map_blocks(work, len(columns), int(size), description="Purifying")
 
-    def _fill_block(self, into: Purified, columns: Ints, prior: Prior) -> None:
+    def _fill_block(self, into: Purified, columns: Ints) -> None:
         cohort, teachers, n_types = self.cohort, self.lesson.teachers, into.cohort.shape[1]
-        samples = cohort.take(columns)
-        model = build_model(completed(_with_new_genes(prior, samples.of_samples(teachers))), self.components)
+        samples, prior = cohort.take(columns), self.prior_at(columns)
+        model = self.model_of(_with_new_genes(prior, samples.of_samples(teachers)), columns)
         parts = self.divide(model, samples, self.amounts, columns)
         total = parts.sum(axis=0)
         bulk = np.where(np.isnan(samples.expression), total, samples.expression)

@@ -15,7 +15,6 @@ from .._data.source import Data, Source
 from .._deconvolution import engine
 from .._deconvolution.composition import compose
 from .._deconvolution.gene_choice import MOST_GENES
-from .._deconvolution.model import build_model, completed
 from .._deconvolution.profiles import CohortProfiles
 from .._deconvolution.purification import Divider, Purification, Purified
 from .._reference.hierarchy import HierarchySpec, resolve_hierarchy
@@ -203,7 +202,7 @@ def blade(
     divide: Divider = profiles.divide
     record: dict[str, Any] = {"mismatch_sd": lesson.centre.mismatch**0.5, "abundance_trend": lesson.centre.trend}
     if method == "variational":
-        model = build_model(completed(aligned.prior_at(lesson.columns)), components)
+        model = aligned.model_of(aligned.prior_at(lesson.columns), lesson.columns)
         lesson, amounts, divide, record = variational_estimate(cohort, model, (lesson, amounts), grid, restarts, rng)
     if not (converged := lesson.converged and bool(amounts.converged.all())):
         warn(f"The fit did not converge. Look for outliers in obs[{keys.slot(key_added, deconvolved.RESIDUAL_SD)!r}].")
@@ -216,8 +215,10 @@ def blade(
     purified = None
     if purify:
         purified = Purified.empty(source.adata.shape, len(cell_types), per_sample=per_sample)
-        purification = Purification(cohort, lesson, components, composition.amounts, composition.whole, divide)
-        purification.fill(purified, to_purify, aligned.prior_at)
+        purification = Purification(
+            cohort, lesson, components, composition.amounts, composition.whole, divide, aligned.prior_at, aligned.model_of
+        )
+        purification.fill(purified, to_purify)
 
     record |= {"method": method, "pseudo_count_removed": aligned.is_log1p, "converged": converged}
     record["malignant"] = cell_types[components.is_open[components.is_type]].to_numpy(dtype=object)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -14,13 +15,13 @@ from .._data.messages import listing, unknown_name, warn
 from .._data.scale import require_linear
 from .._data.source import Source
 from .._deconvolution.apart_types import with_markers_of_apart
-from .._deconvolution.blood_genes import BloodGenes
+from .._deconvolution.blood_genes import BloodGenes, blood_excess, blood_share
 from .._deconvolution.detection import Detector
 from .._deconvolution.engine import Problem
 from .._deconvolution.inputs import Cohort, Prior, measure_cohort
 from .._deconvolution.known import Known
 from .._deconvolution.missing_types import borrow_missing, with_standard
-from .._deconvolution.model import Components, completed
+from .._deconvolution.model import Components, Model, build_model, completed
 from .._deconvolution.pseudo_count import has_pseudo_count, without_pseudo_count
 from .._deconvolution.rna_content import CellCounts, per_unit_of_rna
 from .._deconvolution.standards import Backdrop, Likeness
@@ -64,6 +65,18 @@ class Aligned:
         rows = self.reference_rows[columns]
         return Prior(*(np.where(rows[:, None] < 0, np.nan, part) for part in vars(self.prior.of_genes(rows)).values()))
 
+    def model_of(self, prior: Prior, columns: Ints) -> Model:
+        """Return the model of some genes of the bulk, given their ``prior``."""
+        return build_model(completed(prior), self.components, self.blood.excess[columns])
+
+    @cached_property
+    def blood(self) -> BloodGenes:
+        """What the reference's typical type owes to being a blood cell, in each gene of the bulk."""
+        rows, is_known = self.reference_rows[self.columns], self.components.is_known[: self.prior.log_mean.shape[1]]
+        backdrop = Backdrop.of(self.likenesses, len(self.prior.log_mean))
+        share = blood_share(self.prior.log_mean[rows][:, is_known], backdrop.of_genes(rows))
+        return BloodGenes(share, share * blood_excess(backdrop)[self.reference_rows] * (self.reference_rows >= 0))
+
     def problem(self, *, check: bool) -> Problem:
         """Return what the engine takes. With ``check``, it asks whether the reference describes the samples."""
         listed = self._columns_of(np.flatnonzero(self.reference_rows >= 0))
@@ -74,7 +87,7 @@ class Aligned:
         columns = self.allowed[np.isin(self.allowed, np.append(self.columns, listed[filled]))]
         rows = self.reference_rows[columns]
         prior = completed(prior.of_genes(rows))
-        blood = BloodGenes.of(prior.log_mean[:, self.components.is_known[: len(is_apart)]], backdrop.of_genes(rows))
+        blood = replace(self.blood, excess=self.blood.excess[columns])
         rna_per_unit = np.ones(len(self.components))
         rna_per_unit[: len(self.totals)] = np.median(self.placed_share) / self.placed_share
         return Problem(self.cohort, columns, prior, blood, self.components, detector, rna_per_unit)
