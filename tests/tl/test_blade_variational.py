@@ -148,3 +148,18 @@ def test_purifying_repeats_the_fit_and_beats_the_prior(monkeypatch):
 def test_bad_setting_is_refused(values):
     with pytest.raises(ValueError, match="of a setting must"):
         BladeSetting(*values)
+
+
+@pytest.mark.parametrize(("n_types", "sigma"), [(5, 0.1), (10, 0.5)])
+def test_profiles_add_up_to_the_bulk_and_beat_the_prior(n_types, sigma):
+    bulk, log_mean, log_sd = scsig.datasets.blade_simulation(n_genes=200, n_types=n_types, sigma=sigma, rng=7)
+    reference = scsig.pp.reference_from_moments(log_mean, log_sd)
+    scsig.tl.blade(bulk, reference, method="variational", settings=[SETTING], restarts=1)
+    shares = scsig.get.fractions(bulk, kind="rna", unexplained=True)
+    total = sum(bulk.to_df(f"blade_{name}").mul(shares[name], axis=0) for name in log_mean)
+    np.testing.assert_allclose(total + bulk.layers["blade_unexplained"], bulk.X, rtol=1e-3)
+    scores = sum(
+        scsig.metrics.score_purification(bulk.to_df(f"blade_{name}"), bulk.to_df(f"true_{name}"), prior=np.exp(prior))
+        for name, prior in log_mean.items()
+    )
+    assert scores.loc["purified", "log_rmse"] < scores.loc["prior", "log_rmse"]

@@ -151,14 +151,24 @@ def _sample_parts(samples: Samples, mixture: Mixture, relative: Floats, componen
     is_tumour = components.is_open & components.is_tumour
     purity = relative[:, is_tumour] / relative.sum(axis=1, keepdims=True)
     expected[is_tumour] += (_READS_IN_TUMOUR * samples.one_read * purity).T[:, :, None]
-    total = expected.sum(axis=0)
-    gain = expected / total * mixture.sample_variance[:, None, :]
     # A donor's types vary together as much as each does by itself.
     own = mixture.sample_variance[~mixture.is_open].mean(axis=0)
     of_donor = mixture.shared_variance + irregularity(mixture.shared_variance) * own
-    variance = (np.sum(expected * gain, axis=0) + samples.one_read) / total + of_donor
-    moves = gain * (fit.value.clip(-_LARGEST_MOVE, _LARGEST_MOVE) / (variance + 1e-6))
-    return expected * np.exp(moves.clip(-_LARGEST_MOVE, _LARGEST_MOVE) + np.nan_to_num(mixture.offset))
+    parts = given_departure(expected, mixture.sample_variance, of_donor, fit.value, samples.one_read)
+    return parts * np.exp(np.nan_to_num(mixture.offset))
+
+
+def given_departure(parts: Floats, own: Floats, shared: Floats | float, departure: Floats, one_read: Floats) -> Floats:
+    """Move components × samples × genes ``parts`` by each one's share of the bulk's log ``departure`` from their sum.
+
+    A component takes more the more it makes of the gene, and the larger its ``own`` variance (components × genes).
+    What is left, for the ``shared`` variance and for counting noise, is the same factor in all components.
+    """
+    total = parts.sum(axis=0)
+    gain = parts / total * own[:, None, :]
+    variance = (np.sum(parts * gain, axis=0) + one_read) / total + shared
+    moves = gain * (departure.clip(-_LARGEST_MOVE, _LARGEST_MOVE) / (variance + 1e-6))
+    return parts * np.exp(moves.clip(-_LARGEST_MOVE, _LARGEST_MOVE))
 
 
 def _with_state(parts: Floats, profiles: Floats, amounts: Floats, usual: Floats, mismatch: float) -> Floats:

@@ -9,8 +9,10 @@ from scipy.special import polygamma
 from .._arrays import Floats, Ints, Seed
 from .._deconvolution.engine import Lesson
 from .._deconvolution.inputs import Cohort, Samples
+from .._deconvolution.likelihood import PSEUDO_READS
 from .._deconvolution.model import Model
 from .._deconvolution.posterior import Amounts
+from .._deconvolution.profiles import given_departure
 from .._deconvolution.purification import Divider
 from .variational import BladeSetting, VariationalFit, fit_variational, purify_variational
 
@@ -47,8 +49,13 @@ def refit(
         dirichlet = fit.dirichlet * amounts[:, is_type] / values[:, is_type]
         moved = purify_variational(log_bulk, log_mean, log_sd, dirichlet, fit.setting)[0] - log_mean
         parts = (amounts.T[:, :, None] * model.profiles[:, None, :]).astype(np.float32)
-        parts[is_type] *= np.exp(moved.transpose(2, 0, 1) - model.sample_variance[is_type, None, :] / 2)
-        return parts
+        # A typical sum of log-normal parts lies between the sum of their medians (-v/2) and that of their means (0).
+        parts[is_type] *= np.exp(moved.transpose(2, 0, 1) - model.sample_variance[is_type, None, :] / 4)
+        # The paper leaves much of each value to noise, but profiles must add up to the bulk. Scaling all types alike
+        # would move those that hardly make the gene.
+        pseudo_count = PSEUDO_READS * samples.one_read + np.float32(1e-12)
+        departure = np.nan_to_num(np.log((samples.expression + pseudo_count) / (parts.sum(axis=0) + pseudo_count)))
+        return given_departure(parts, _variance(model), lesson.centre.mismatch, departure, samples.one_read)
 
     return replace(lesson, learnt=learnt, converged=fit.converged), amounts, divide, fit
 
@@ -58,7 +65,12 @@ def _problem(model: Model, samples: Samples, scale: Floats) -> tuple[Floats, Flo
     is_type, is_open = model.components.is_type, model.components.is_open
     # Fractions sum to one, so y + c = Σ f (x + c). Without c, the zeros of shallow samples decide the fit.
     offset = max(_PSEUDO_READS * float(np.median(samples.one_read / scale)), float(np.finfo(np.float32).tiny))
-    variance = model.sample_variance + np.where(is_open[:, None], model.open_sd**2, model.cohort_variance)
     log_median = np.log(model.profiles) - ~is_open[:, None] * model.sample_variance / 2
     log_bulk = np.log(samples.expression / scale + offset)
-    return log_bulk, np.logaddexp(log_median[is_type].T, np.log(offset)), np.sqrt(variance[is_type].T)
+    return log_bulk, np.logaddexp(log_median[is_type].T, np.log(offset)), np.sqrt(_variance(model)[is_type].T)
+
+
+def _variance(model: Model) -> Floats:
+    """Return the components × genes variance of one sample's log profile around the reference's."""
+    is_open = model.components.is_open[:, None]
+    return model.sample_variance + np.where(is_open, model.open_sd**2, model.cohort_variance)

@@ -216,7 +216,14 @@ def blade(
     if purify:
         purified = Purified.empty(source.adata.shape, len(cell_types), per_sample=per_sample)
         purification = Purification(
-            cohort, lesson, components, composition.amounts, composition.whole, divide, aligned.prior_at, aligned.model_of
+            cohort,
+            lesson,
+            components,
+            composition.amounts,
+            composition.whole,
+            divide,
+            aligned.prior_at,
+            aligned.model_of,
         )
         purification.fill(purified, to_purify)
 
