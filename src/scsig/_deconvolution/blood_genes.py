@@ -31,7 +31,7 @@ def blood_excess(backdrop: Backdrop) -> Floats:
 
 
 def blood_share(log_mean: Floats, backdrop: Backdrop) -> float:
-    """Return where the median type of a genes × types ``log_mean`` lies between stromal cells, 0, and immune ones, 1."""
+    """Place the median type of a genes × types ``log_mean`` between stromal cells, at 0, and immune ones, at 1."""
     excess = blood_excess(backdrop)
     clear = (excess > _CLEAR_EXCESS) & np.isfinite(log_mean).any(axis=1)
     if clear.sum() < _LEAST_CLEAR_GENES:
