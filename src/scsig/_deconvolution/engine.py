@@ -14,13 +14,13 @@ from .detection import FOREIGN_SHARE, Detector
 from .fit import fit_cohort
 from .inputs import Cohort, Prior, Samples
 from .model import Components, Model, build_model
+from .open_rna import open_rna_per_unit
 from .posterior import Amounts, Learnt, fit_amounts
 from .representatives import representatives
 
 # Sharpening a gene costs the cube of the number of types, so beyond 36 types fewer genes are candidates for markers.
 _MOST_CANDIDATES, _LEAST_CANDIDATES, _SHARPENING_WORK = 20_000, 4000, 10**9
 _NEGLIGIBLE_SHARE, _ABSENT_SHARE = 0.005, 1e-4
-_LEAST_RELATIVE_RNA = 0.3  # In a unit of any component, over that in a unit of the mean sample.
 
 
 @dataclass(frozen=True)
@@ -88,16 +88,15 @@ def _learn_from(problem: Problem, teachers: Ints, odd: Bools, known_open: Floats
         raise ValueError(f"Only {len(usable)} usable genes are expressed: too few for so many cell types.")
     model, samples = model.of_genes(usable), samples.of_genes(usable)
     is_open, known = components.is_open, np.flatnonzero(np.isfinite(known_open))
-    is_added = is_open | ~components.is_type
     needed = 0 if len(known) else presence.needed_signs(components, len(teachers), problem.blood.share)
     fit = fit_cohort(model, samples, merits[usable], needed)
     columns, open_rna = columns[usable[fit.genes]], np.ones(1)
     if len(known):
         free = fit_amounts(cohort.take(columns, known), fit.learnt, np.full(len(known), np.nan)).values
         open_rna = _odds(known_open[known].mean()) / _odds(np.mean(free @ is_open / free.sum(axis=1)))
-    elif fit.centre.shares @ is_added > _NEGLIGIBLE_SHARE:
-        open_rna *= _open_rna_per_unit(fit.amounts, is_added, cohort.totals(teachers))
-    rna_per_unit = np.where(is_added, open_rna, problem.rna_per_unit * fit.overstatement)
+    elif fit.centre.shares @ components.is_added > _NEGLIGIBLE_SHARE:
+        open_rna *= open_rna_per_unit(fit, model, samples.pooled(), cohort.totals(teachers))
+    rna_per_unit = np.where(components.is_added, open_rna, problem.rna_per_unit * fit.overstatement)
     return Lesson(fit.learnt, columns, fit.centre, rna_per_unit, teachers, odd, fit.converged, fit.signs)
 
 
@@ -142,17 +141,3 @@ def _sharpened(prior: Prior, components: Components) -> tuple[Prior, Ints]:
 def _is_usable(samples: Samples) -> Bools:
     """Mark the genes that most samples measured. One that none expresses may be missing from the platform."""
     return (np.isfinite(samples.expression).mean(axis=0) > 0.5) & (samples.expression > 0).any(axis=0)
-
-
-def _open_rna_per_unit(amounts: Floats, is_open: Bools, totals: Floats) -> float:
-    """Return the RNA in a unit of the open and borrowed components, over that in a unit of the others.
-
-    The reference cannot sum their profile. But the samples' ``totals`` over all genes lie on a line, from the others'
-    RNA at an open share of 0 to theirs at 1. The more the samples scatter around that line, the flatter it is taken.
-    """
-    share, total = amounts @ is_open / amounts.sum(axis=1), totals / amounts.sum(axis=1)
-    from_mean, excess = share - share.mean(), total / total.mean() - 1
-    covariance, variance = np.mean(from_mean * excess), share.var() + 1e-3
-    slope = covariance / (variance + 2 * np.mean((excess - covariance / variance * from_mean) ** 2))
-    of_known, of_open = np.maximum(1 + slope * (np.array([0, 1]) - share.mean()), _LEAST_RELATIVE_RNA)
-    return float(of_open / of_known)

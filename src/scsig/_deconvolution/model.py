@@ -36,6 +36,11 @@ class Components:
         """The main platform's normal types, which show what a new type may be like."""
         return ~self.is_apart & ~self.is_open
 
+    @property
+    def is_added(self) -> Bools:
+        """The open and the borrowed components, whose profiles the reference does not settle."""
+        return self.is_open | ~self.is_type
+
     def with_borrowed(self, is_held: Bools) -> "Components":
         """Insert standard types that stand in for what the reference lacks."""
         at = [int(self.is_type.sum())] * len(is_held)

@@ -52,6 +52,8 @@ OPEN_PATIENT_SHARE = 0.5
 TUMOUR_RESEMBLANCE = 0.5
 # The weight of a gene's rise and fall across samples in the open profile, for each unit of agreement.
 SLOPE_WEIGHT = 2.0
+# The share of a sample's RNA that the markers of all its types leave unaccounted for after a change of platform.
+LOST_TO_PLATFORM = 0.5
 
 # Whether the open component is there
 # A mismatch that is added when asking what a change of platform could fake, so that no reference counts as exact.
