@@ -27,7 +27,9 @@ MONOCYTES = dict.fromkeys(["CD14+ Mono", "CD14+ Monocytes", "Classical monocyte"
 MONOCYTES |= dict.fromkeys(["FCGR3A+ Mono", "FCGR3A+ Monocytes", "Non-classical monocyte"], "non-classical")
 # The other references have no such types, whatever group they are counted in.
 WITHOUT_COUNTERPART = ["Plasma cells", "pDC"]
-LEAST_TO_SCORE, LEAST_TO_LEAVE_OUT = 5, 40
+CLOSE_RELATIVES = ["CD4", "CD8", "classical", "non-classical", "delta", "gamma"]
+LEAST_TO_SCORE, LEAST_OF_A_RELATIVE, LEAST_TO_LEAVE_OUT = 5, 12, 40
+CONFIDENT = 0.8
 HALVES = "within one study, by its own labels"
 TWINS = "within one study, a type split at random"
 _REFERENCES = {}
@@ -41,7 +43,7 @@ class Case:
     labelled: ad.AnnData
     query: ad.AnnData
     labels: str = "own"  # or "grouped", or "tree": the reference's own labels below their groups
-    without: tuple = ()  # the groups that are left out of the reference
+    without: tuple = ()  # the groups, or the kinds of monocyte, that are left out of the reference
 
     @property
     def pair(self):
@@ -76,7 +78,11 @@ class Case:
     def known_and_missing(self):
         """Mark the cells whose type the reference has, and those whose type was left out of it."""
         comparable = ~self.query.obs["cell_type"].isin(WITHOUT_COUNTERPART)
-        return self.truth.notna() & comparable, self.query_groups.isin(self.without) & comparable
+        missing = self.is_left_out(self.query, self.query_groups)
+        return self.truth.notna() & comparable & ~missing, missing & comparable
+
+    def is_left_out(self, cells, groups):
+        return groups.isin(self.without) | cells.obs["cell_type"].astype(str).map(MONOCYTES).isin(self.without)
 
     def recall(self, labels):
         return (self.grouped(labels) == self.truth).groupby(self.truth).mean()
@@ -86,7 +92,9 @@ class Case:
 
     def reference(self):
         if (key := (self.source, self.labels, self.without)) not in _REFERENCES:
-            samples = self.labelled[~self.grouped(self.labelled.obs["cell_type"]).isin(self.without)].copy()
+            samples = self.labelled[
+                ~self.is_left_out(self.labelled, self.grouped(self.labelled.obs["cell_type"]))
+            ].copy()
             if self.labels == "grouped":
                 samples.obs["cell_type"] = self.grouped(samples.obs["cell_type"])
             if self.source not in SORTED:
@@ -193,6 +201,12 @@ def left_out(case):
     common = {group: (group,) for group in sizes.index[sizes >= LEAST_TO_LEAVE_OUT]}
     for name, groups in (LINEAGES if "Mono" in sizes else common).items():
         yield name, replace(case, without=groups)
+
+
+def close_relatives(case):
+    """Return the types that can be left out, and that have a closer relative than those of `left_out`."""
+    sizes = case.finest_groups(pd.Index(case.labelled.obs["cell_type"].astype(str).unique()))[1].value_counts()
+    return [name for name in CLOSE_RELATIVES if sizes.get(name, 0) >= LEAST_OF_A_RELATIVE]
 
 
 def calibration_error(confidence, right):

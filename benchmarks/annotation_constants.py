@@ -3,17 +3,19 @@
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 from unittest import mock
 
 import numpy as np
 import pandas as pd
 from _annotation_cases import (
+    CLOSE_RELATIVES,
+    CONFIDENT,
     LEAST_TO_LEAVE_OUT,
     Case,
     calibration_error,
     cases,
     cells,
+    close_relatives,
     finely_labelled,
     halves,
     left_out,
@@ -22,10 +24,10 @@ from _annotation_cases import (
 from _common import table, write_page
 from scipy import sparse
 from scipy.optimize import minimize
-from scipy.special import expit, softmax
+from scipy.special import expit
 
 from scsig._annotation import constants
-from scsig._annotation.confidence import signs_of_absence
+from scsig._annotation.confidence import Doubts, signs_of_absence
 from scsig._annotation.model import fit_model
 from scsig._data.source import Source
 from scsig._reference.reference import load_reference
@@ -36,12 +38,16 @@ SETTINGS = [{}] + [{name: getattr(constants, name) * factor} for name in VARIED.
 # in the reference counts for more, since users would not notice it. Most references lack no type, so those count more.
 COST_OF_A_FALSE_UNKNOWN, COST_OF_A_MISSED_RELATIVE, TIMES_COMPLETE = 8, 2.5, 3
 TIMES_ONE_TYPE = 0.6  # for a query of a single type, known or missing
-TIMES_COMPLETE_FOR_CONFIDENCE = 30
+# For the confidence, a query with a missing type counts twice as much as a query of one known type. So in a query of
+# one type, being missing is taken to be at least as likely as being known. In a mixed query it is rare.
+TIMES_COMPLETE_FOR_CONFIDENCE, TIMES_MISSING_FOR_CONFIDENCE = 30, 2
 CELLS_OF_A_CLASS = 100
 FEW_CASES = ["stimulated PBMC", "cell lines", "pancreas", "simulated"]
-RIDGE_OF_UNKNOWN, RIDGE_OF_CONFIDENCE = 1.5e-4, 1e-5
+RIDGE_OF_UNKNOWN, RIDGE_OF_CONFIDENCE = 1.5e-4, 2e-6
 CELLS_TO_CALIBRATE_ON = 250
-FITTED = ["UNKNOWN_WEIGHTS", "ABSENCE_WEIGHTS", "CONFIDENCE_WEIGHTS"]
+FITTED = ["UNKNOWN_WEIGHTS", "ABSENCE_WEIGHTS", "CONFIDENCE_WEIGHTS", "CONFLICT_WEIGHTS", "MISSING_RELATIVE_WEIGHTS"]
+ALONE = ["B", "NK", "alpha", "beta", *CLOSE_RELATIVES]
+CD8_GENES = ["CD8A", "CD8B"]
 
 
 @dataclass
@@ -54,7 +60,7 @@ class Run:
     alike: np.ndarray  # cells × states
     loosely_alike: np.ndarray
     signs_of_unknown: np.ndarray  # states × signs
-    signs_of_rivals: np.ndarray  # cells × types × signs
+    doubts: Doubts
 
     @classmethod
     def of(cls, case, seed=0):
@@ -66,8 +72,7 @@ class Run:
         scored, around = model.scored_sample(), model.surroundings
         alike = [around.alike(scored, own) for own in (constants.LIKENESS_WEIGHT, constants.LOOSE_LIKENESS_WEIGHT)]
         of_unknown = model.evidence(model.sample.state).signs(around.relatives)
-        of_rivals = np.moveaxis(around.signs_of_rivals(scored, alike[0]), 0, -1)
-        return cls(case, scored.label, reference.cell_types, *alike, of_unknown, of_rivals)
+        return cls(case, scored.label, reference.cell_types, *alike, of_unknown, around.doubts(scored, alike[0]))
 
     def chance_of_unknown(self, of_unknown, of_absence):
         of_states = expit(self.signs_of_unknown @ of_unknown)
@@ -88,6 +93,10 @@ class Run:
     def cost_of_a_miss(self):
         return COST_OF_A_MISSED_RELATIVE if self.case.without in [("NK",), ("alpha",), ("beta",)] else 1
 
+    @property
+    def times_for_confidence(self):
+        return (TIMES_MISSING_FOR_CONFIDENCE if self.case.without else 1) * (2 if self.case.family in FEW_CASES else 1)
+
     @cached_property
     def examples(self):
         """Draw known and missing cells by their cost. Half of the known cells' cost is shared evenly among types."""
@@ -103,25 +112,62 @@ class Run:
         alike = (sparse.csr_array(own[cells] * (own[cells] > 0.002)) for own in (self.alike, self.loosely_alike))
         return *alike, missing[cells], np.repeat([own.sum() for own in costs], CELLS_OF_A_CLASS)
 
-    def labelled(self, of_unknown, of_absence, at_most=np.inf):
-        """Return the scored cells that are not called unknown. Kinds of monocyte count where both name them."""
+    @cached_property
+    def answers(self):
+        """Return the group of each type, each cell's true group, and which cells are scored."""
         groups, truth = self.case.finest_groups(self.types)
-        scored = np.flatnonzero((truth.notna() | self.known_and_missing[1]) & ~self.unknown(of_unknown, of_absence))
-        cells = scored[:: int(len(scored) / at_most) + 1]
-        label, known = groups[self.label[cells]], 1 - self.chance_of_unknown(of_unknown, of_absence)[cells]
-        return Labelled(self.signs_of_rivals[cells], known, label[:, None] == groups, label == truth.to_numpy()[cells])
+        return groups, truth.to_numpy(), truth.notna().to_numpy() | self.known_and_missing[1]
+
+    @cached_property
+    def disputed(self):
+        """Mark CD4 cells that have CD8 genes. Studies that were labelled by cluster call their naive CD8 cells so."""
+        counts = sparse.csr_array(self.case.query.X)[:, self.case.query.var_names.isin(CD8_GENES)]
+        return (self.answers[1] == "CD4") & (counts.sum(axis=1) > 0) & ("hao" not in self.case.target)
+
+    def labelled(self, of_unknown, of_absence, to_fit=False):
+        """Return the scored cells that are not called unknown. Kinds of monocyte count where both name them."""
+        (groups, truth, scored), unknown = self.answers, self.chance_of_unknown(of_unknown, of_absence)
+        cells = np.flatnonzero(scored & ~(self.disputed & to_fit))
+        cells = cells[
+            :: len(cells) // (CELLS_OF_A_CLASS if self.case.without else CELLS_TO_CALIBRATE_ON) + 1 if to_fit else 1
+        ]
+        share, cells = 1 / max(len(cells), 1), cells[unknown[cells] <= 0.5]
+        label, doubts = groups[self.label[cells]], self.doubts
+        doubts = Doubts(
+            doubts.rivals[:, cells], doubts.conflict[:, cells], doubts.distinctness[cells], doubts.relative[cells]
+        )
+        return Labelled(doubts, 1 - unknown[cells], label[:, None] == groups, label == truth[cells], share)
 
 
 @dataclass
 class Labelled:
-    signs_of_rivals: np.ndarray
-    known: np.ndarray  # the chance that the reference has the cell's type
+    doubts: Doubts
+    known: np.ndarray  # the chance of not being unknown
     in_group: np.ndarray  # cells × types; which types count as the same answer as the label
     right: np.ndarray
+    share: float  # that each cell is of its query
 
-    def gap(self, weights):
-        chances = softmax(self.signs_of_rivals @ weights, axis=1)
-        return calibration_error(self.known * (chances * self.in_group).sum(axis=1), self.right)
+    def confidence(self, *weights):
+        return self.known * (self.doubts.chances(*weights)[:, :-1] * self.in_group).sum(axis=1)
+
+    def gap(self, *weights):
+        return calibration_error(self.confidence(*weights), self.right)
+
+    def share_sure(self, *weights):
+        return self.share * (self.confidence(*weights) > CONFIDENT).sum()
+
+    def loss_and_slope(self, of_rivals, of_conflict, of_relative):
+        doubts, (rivals, conflict) = self.doubts, self.doubts.odds(of_rivals, of_conflict)
+        total, relative = (rivals + conflict).sum(axis=1, keepdims=True), expit(doubts.relative @ of_relative)
+        of_group = ((rivals + conflict) * self.in_group).sum(axis=1, keepdims=True) / total
+        confidence = (self.known * (1 - relative) * of_group[:, 0]).clip(1e-6, 1 - 1e-6)
+        by_confidence = self.share / (~self.right - confidence)
+        by_odds = (by_confidence * self.known * (1 - relative))[:, None] * (self.in_group - of_group) / total
+        return -self.share * np.log(np.where(self.right, confidence, 1 - confidence)).sum(), np.r_[
+            np.tensordot(doubts.rivals, by_odds * rivals * doubts.distinctness),
+            np.tensordot(doubts.conflict, by_odds * conflict),
+            -by_confidence * confidence * relative @ doubts.relative,
+        ]
 
 
 def hard_cases():
@@ -147,6 +193,22 @@ def hard_cases():
     for case in {case.source: case for case in cases() if case.family == "PBMC"}.values():
         absent = tuple(lines.obs["cell_type"].unique())
         yield "cell lines as the query", replace(case, target="cellbench_dropseq", query=lines, without=absent)
+
+
+def close_cases():
+    """Yield what only the confidence learns from: types too close to be unknown, and impure sorts of one type."""
+    random = np.random.default_rng(0)
+    for case in cases():
+        for name in close_relatives(case):
+            lacking = replace(case, without=(name,))
+            missing = lacking.known_and_missing()[1]
+            yield from (lacking, lacking.only(missing))
+            if name not in ("CD4", "CD8"):
+                yield case.only(missing)
+        for _, lacking in left_out(case):
+            missing = lacking.known_and_missing()[1]
+            impure = missing | (random.random(len(missing)) < 0.1 * missing.mean())
+            yield from (lacking.only(impure), case.only(impure))
 
 
 def weights_of_unknown(runs, times):
@@ -179,25 +241,19 @@ def weights_of_unknown(runs, times):
 
 
 def weights_of_confidence(examples, times):
+    start = [getattr(constants, name) for name in FITTED[2:]]
+    cuts = np.cumsum([len(own) for own in start])[:-1]
+
     def total(weights):
-        losses, slopes = zip(*(loss_of_confidence(cells, weights) for cells in examples), strict=True)
+        losses, slopes = zip(*(cells.loss_and_slope(*np.split(weights, cuts)) for cells in examples), strict=True)
         pull = RIDGE_OF_CONFIDENCE * times.sum() * weights
         return times @ losses + pull @ weights, times @ slopes + 2 * pull
 
-    return minimize(total, constants.CONFIDENCE_WEIGHTS, jac=True, method="BFGS", options={"gtol": 0.05}).x
+    return np.split(minimize(total, np.concatenate(start), jac=True, method="BFGS", options={"gtol": 0.05}).x, cuts)
 
 
-def loss_of_confidence(cells, weights):
-    chances = softmax(cells.signs_of_rivals @ weights, axis=1)
-    of_group = (chances * cells.in_group).sum(axis=1, keepdims=True)
-    confidence = (cells.known * of_group[:, 0]).clip(1e-6, 1 - 1e-6)
-    slope = (cells.known / (~cells.right - confidence))[:, None] * chances * (cells.in_group - of_group)
-    loss = -np.log(np.where(cells.right, confidence, 1 - confidence)).mean()
-    return loss, np.tensordot(slope, cells.signs_of_rivals, 2) / len(confidence)
-
-
-def fitted_weights(complete, lacking):
-    """Fit the three tuples. The confidence is for a user whose reference mostly has the types of the cells."""
+def fitted_weights(complete, lacking, close):
+    """Fit the tuples. The confidence is for a user whose reference mostly has the types of the cells."""
     runs = complete + lacking
     is_complete = np.arange(len(runs)) < len(complete)
     # Resting blood has most of the cases, so the ordinary queries of other kinds count for more.
@@ -207,37 +263,37 @@ def fitted_weights(complete, lacking):
     by_tissue = by_tissue * np.where(of_one_type, TIMES_ONE_TYPE, 1)
     of_unknown, of_absence = weights_of_unknown(runs, np.where(is_complete, TIMES_COMPLETE, 1) * by_tissue)
 
-    labelled = [run.labelled(of_unknown, of_absence, CELLS_TO_CALIBRATE_ON) for run in runs]
-    has_cells = np.array([len(own.right) > 0 for own in labelled])
-    times = np.where(is_complete, TIMES_COMPLETE_FOR_CONFIDENCE, by_tissue * [run.cost_of_a_miss for run in runs])
-    return of_unknown, of_absence, weights_of_confidence(list(compress(labelled, has_cells)), times[has_cells])
+    times = [TIMES_COMPLETE_FOR_CONFIDENCE] * len(complete) + [run.times_for_confidence for run in lacking + close]
+    labelled = [run.labelled(of_unknown, of_absence, to_fit=True) for run in runs + close]
+    return of_unknown, of_absence, *weights_of_confidence(labelled, np.array(times))
 
 
 def training_runs():
-    """Return runs whose reference has all types, and the named hard ones."""
+    """Return runs whose reference has all types, the named hard ones, and those of `close_cases`."""
     grouped = [replace(case, labels="grouped") for case in cases() if case.family == "PBMC"]
     # The pancreas has few cells of most types, so its states vary much with the seed.
     pancreas = [case for case in cases() if case.family == "pancreas"]
     with_all_types = cases() + pancreas + 3 * grouped + finely_labelled() + simulated() + halves()
     complete = [Run.of(case, seed) for seed, case in enumerate(2 * with_all_types)]
-    return complete, [(name, Run.of(case, seed)) for seed, (name, case) in enumerate(2 * list(hard_cases()))]
+    hard = [(name, Run.of(case, seed)) for seed, (name, case) in enumerate(2 * list(hard_cases()))]
+    return complete, hard, [Run.of(case, seed) for seed, case in enumerate(2 * list(close_cases()))]
 
 
 def main():
     warnings.simplefilter("ignore")
-    complete, hard = training_runs()
-    for name, values in zip(FITTED, fitted_weights(complete, [run for _, run in hard]), strict=True):
+    complete, hard, close = training_runs()
+    lacking = [run for _, run in hard]
+    for name, values in zip(FITTED, fitted_weights(complete, lacking, close), strict=True):
         print(name, "=", tuple(values.round(2).tolist()), flush=True)
 
     runs = []
     for setting in SETTINGS:
         with mock.patch.dict(vars(constants), setting):
             runs.append([Run.of(case) for case in cases()])
-    rows, rates, in_use = [], [], [getattr(constants, name) for name in FITTED]
+    rows, rates, alone, in_use = [], [], [], [getattr(constants, name) for name in FITTED]
     for pair in dict.fromkeys(run.case.pair for run in runs[0]):
-        *weights, of_rivals = fitted_weights(
-            [run for run in complete if run.case.pair != pair], [run for _, run in hard if run.case.pair != pair]
-        )
+        fitted = fitted_weights(*([run for run in own if run.case.pair != pair] for own in (complete, lacking, close)))
+        weights = fitted[:2]
         best = max(runs, key=lambda tried: np.mean([run.accuracy(*weights) for run in tried if run.case.pair != pair]))
         for shipped, held_out in zip(runs[0], best, strict=True):
             if shipped.case.pair == pair:
@@ -246,8 +302,17 @@ def main():
                         "data": shipped.case.family,
                         "accuracy": shipped.accuracy(*in_use[:2]),
                         "accuracy, held out": held_out.accuracy(*weights),
-                        "gap": shipped.labelled(*in_use[:2]).gap(in_use[2]),
-                        "gap, held out": shipped.labelled(*weights).gap(of_rivals),
+                        "gap": shipped.labelled(*in_use[:2]).gap(*in_use[2:]),
+                        "gap, held out": shipped.labelled(*weights).gap(*fitted[2:]),
+                    }
+                )
+        for run in lacking + close:
+            if run.case.pair == pair and not run.known_and_missing[0].any() and run.case.without[0] in ALONE:
+                alone.append(
+                    {
+                        "left out": run.case.without[0],
+                        "confidently misnamed": run.labelled(*in_use[:2]).share_sure(*in_use[2:]),
+                        "held out": run.labelled(*weights).share_sure(*fitted[2:]),
                     }
                 )
         for name, run in hard:
@@ -276,6 +341,9 @@ and the best of {len(SETTINGS)} settings of the model is taken:
 the shipped one, or one of {len(VARIED.split())} constants halved or doubled. The form of the model was designed with
 all the data in view, and a PBMC study is in several pairs, so a new tissue may still do worse.
 
+The confidence is fitted without those CD4 cells of `pbmc3k` and `kang` that have reads of CD8A or CD8B, since many of
+them are naive CD8 cells. They are scored like any other cell, by their authors' labels.
+
 Accuracy is balanced, as on that page, for one seed. The gap is between the confidence in a label's group and the share
 of groups that are right, for the cells of each pair that are not called unknown.
 """,
@@ -286,6 +354,11 @@ pancreas is held out as a whole, so those figures are for a tissue that the weig
 In the row "mostly missing", about four fifths of the query are of the dropped lineage.
 """,
         table(pd.DataFrame(rates).groupby(["data", "left out"], sort=False).mean().reset_index(), index=False),
+        f"""
+The share of cells whose label's group has a confidence above {CONFIDENT}, in a query of nothing but a type that the
+reference lacks. These are means over all references that have the type.
+""",
+        table(pd.DataFrame(alone).groupby("left out", sort=False).mean()),
     )
 
 

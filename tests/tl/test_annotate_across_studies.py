@@ -281,3 +281,48 @@ def test_confidence_is_the_share_of_right_labels_in_another_study(blood, source,
     quintiles = calls.groupby(pd.qcut(calls["scsig_confidence"].rank(method="first"), 5), observed=True)
     assert (quintiles["scsig_confidence"].mean() - quintiles["right"].mean()).abs().mean() < 0.05
     assert roc_auc_score(calls["right"], calls["scsig_confidence"]) > 0.7
+
+
+@pytest.mark.parametrize(("source", "target"), [("pbmc3k", "kang"), ("kang", "pbmc3k"), ("kang", "hao")])
+def test_a_query_of_only_missing_nk_cells_is_not_confidently_named(blood, real, source, target):
+    labelled, cells = blood[source][0], real(f"cells/{target}")
+    nk = cells[groups(cells.obs["cell_type"]) == "NK"]
+    lacking = annotated(nk, fitted(labelled[groups(labelled.obs["cell_type"]) != "NK"]))
+    assert confidently_named(lacking).mean() < 0.1
+    # The control: where the reference has NK cells, the same query is more likely right than not.
+    known = annotated(nk, blood[source][1])
+    assert (groups(known["scsig_cell_type"]) == "NK").mean() > 0.8
+    assert known["scsig_confidence"].median() > 0.5
+
+
+@pytest.mark.parametrize("groupby", [None, "cell_type"])
+def test_a_missing_sibling_alone_is_unsure_and_a_known_one_is_sure(siblings, groupby):
+    means, reference = siblings
+    lacking, known = (
+        annotated(cells_of(means[[name]], np.random.default_rng(1)), reference, groupby=groupby, unknown_above=1)
+        for name in ("fourth", "first")
+    )
+    assert not confidently_named(lacking).any()
+    assert (lacking["scsig_parent_confidence"] > lacking["scsig_confidence"]).all()
+    assert (confidently_named(known) & (known["scsig_cell_type"] == "first")).mean() > 0.9
+
+
+def test_cells_with_the_lineage_genes_of_one_sibling_and_the_state_of_the_other_are_unsure():
+    random, names = np.random.default_rng(0), ["resting", "active", "other 1", "other 2", "other 3"]
+    log_mean = pd.DataFrame(dict.fromkeys(names, random.normal(-1.5, 1, 900)), [f"gene {i}" for i in range(900)])
+    log_mean.iloc[:100, :2] += 2.5
+    log_mean.iloc[100:140, 1:3] += 2.5  # a programme that the active sibling shares with a distant type
+    for position in range(2, 5):
+        log_mean.iloc[100 * position : 100 * position + 100, position] += 2.5
+    lineage = log_mean.index[-2:]
+    log_mean.loc[lineage] = -4
+    log_mean.loc[lineage, "active"] = 1
+    means = np.exp(log_mean)
+    reference = fitted(cells_of(means, random), hierarchy={"Family": names[:2]})
+    means["both"] = means["resting"].mask(means.index.isin(lineage), means["active"])
+    cells = ad.concat([cells_of(means[names], random), cells_of(means[["both"]], random, each=20)], index_unique="-")
+    by_truth = (
+        annotated(cells, reference).groupby("cell_type")[["scsig_confidence", "scsig_parent_confidence"]].median()
+    )
+    assert by_truth.loc["both", "scsig_confidence"] < 0.8 < by_truth.loc[names, "scsig_confidence"].min()
+    assert by_truth.loc["both", "scsig_parent_confidence"] > 0.9

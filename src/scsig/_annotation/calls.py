@@ -29,12 +29,15 @@ class Calls:
     @classmethod
     def of(cls, closest: Ints, probabilities: Floats, unknown: Floats, tree: Tree) -> "Calls":
         """Read the confidence of each label, and of its parent, from what `Surroundings.judge` returns."""
-        rows = np.arange(len(closest))
-        of_nodes, ancestors = probabilities @ tree.below, tree.ancestors[closest]
-        unsure = of_nodes[rows[:, None], ancestors[:, :-1]] < constants.SURE
-        parent = ancestors[rows, unsure.sum(axis=1)]
-        chances = (1 - unknown)[:, None] * of_nodes.clip(max=1)
-        return cls(closest, chances[rows, closest], parent, chances[rows, parent], unknown)
+        rows, ancestors = np.arange(len(closest)), tree.ancestors[closest]
+        of_types, of_relative = probabilities[:, :-1], probabilities[:, -1:]
+        # A missing relative is as likely to belong right under each ancestor as under none of them.
+        n_places = tree.below.sum(axis=1, keepdims=True)[closest]
+        places_below = np.minimum(np.arange(1, ancestors.shape[1] + 1), n_places - 1)
+        of_ancestors = (of_types @ tree.below)[rows[:, None], ancestors] + of_relative * places_below / n_places
+        step = (of_ancestors[:, :-1] < constants.SURE).sum(axis=1)
+        of_label, of_parent = (1 - unknown) * np.minimum([of_types[rows, closest], of_ancestors[rows, step]], 1)
+        return cls(closest, of_label, ancestors[rows, step], of_parent, unknown)
 
     @classmethod
     def joined(cls, parts: list["Calls"]) -> "Calls":

@@ -4,6 +4,7 @@ A softmax of the scores would be far too sure: labels and platforms differ betwe
 reads settles. What tells right from wrong is found in the states that a cell resembles: whether their cells got the
 same label, whether they lie at that type or on the way to another, and whether they look like no known type. The rest
 is found in the cell itself: whether it shows its label's markers, and none of a rival's.
+A last doubt is shared by all cells of a label: see `missing_relative`.
 """
 
 from dataclasses import dataclass
@@ -13,8 +14,10 @@ from scipy.special import expit, logit, softmax
 
 from .._arrays import Floats, Ints
 from . import constants
-from .markers import Markers
+from .markers import ExclusiveMarkers, Markers
 from .relatives import Relatives
+
+Weights = tuple[float, ...]
 
 _STRAYS = 0.1  # The share of a cell's surroundings that is spread over all types, so that none is ruled out.
 _LEAST_CHANCE = 0.01  # Added to a type's chance by the scores, which mean little below it.
@@ -36,6 +39,27 @@ class Scored:
 
 
 @dataclass(frozen=True)
+class Doubts:
+    """What speaks against the labels of some cells."""
+
+    rivals: Floats  # signs × cells × types; that a cell, taken as a whole, is of another type
+    conflict: Floats  # signs × cells × types; that a few genes tell its type, and the rest mislead
+    distinctness: Floats  # cells × types; 0 for the label and for a twin of it, and 1 for a type that is well apart
+    relative: Floats  # cells × signs; that it is of a relative that the reference lacks
+
+    def odds(self, of_rivals: Weights, of_conflict: Weights) -> tuple[Floats, Floats]:
+        """Return cells × types odds against the label, in two parts. Between twins every sign is noise: 1 and 0."""
+        rivals = np.tensordot(np.asarray(of_rivals, self.rivals.dtype), self.rivals, 1)
+        conflict = np.tensordot(np.asarray(of_conflict, self.conflict.dtype), self.conflict, 1)
+        return np.exp(rivals * self.distinctness), np.exp(conflict) * self.distinctness
+
+    def chances(self, of_rivals: Weights, of_conflict: Weights, of_relative: Weights) -> Floats:
+        """Return cells × (types + 1): the chance of each type, and last that of a relative that the reference lacks."""
+        odds, relative = np.add(*self.odds(of_rivals, of_conflict)), expit(self.relative @ of_relative)[:, None]
+        return np.hstack([(1 - relative) * odds / odds.sum(axis=1, keepdims=True), relative])
+
+
+@dataclass(frozen=True)
 class Surroundings:
     """What the states hold, by which cells are judged."""
 
@@ -44,23 +68,33 @@ class Surroundings:
     to_types: Floats  # states × types; distances
     relatives: Relatives
     markers: Markers
+    exclusive_markers: ExclusiveMarkers
     typical_lead: Floats  # types × types; the log likelihood by which a typical cell of either type beats the other
+    signs_of_relative: Floats  # types × signs; that a label's cells are of a relative that the reference lacks
 
     def judge(self, cells: Scored) -> tuple[Floats, Floats]:
-        """Return cells × types chances if a cell is of a known type, and the chance that it is not."""
+        """Return cells' chances if they are not unknown, as `Doubts.chances` does, and the chance that they are."""
         alike = self.alike(cells, constants.LIKENESS_WEIGHT)
-        weights = np.array(constants.CONFIDENCE_WEIGHTS, dtype=np.float32)
-        log_odds = np.tensordot(weights, self.signs_of_rivals(cells, alike), 1)
         signs = signs_of_absence(
             alike @ self.unknown, self.alike(cells, constants.LOOSE_LIKENESS_WEIGHT) @ self.unknown
         )
-        return softmax(log_odds, axis=1), expit(constants.ABSENCE_WEIGHTS @ signs)
+        weights = constants.CONFIDENCE_WEIGHTS, constants.CONFLICT_WEIGHTS, constants.MISSING_RELATIVE_WEIGHTS
+        return self.doubts(cells, alike).chances(*weights), expit(constants.ABSENCE_WEIGHTS @ signs)
+
+    def doubts(self, cells: Scored, alike: Floats) -> Doubts:
+        """Gather what speaks against the cells' labels."""
+        return Doubts(
+            self._signs_of_rivals(cells, alike),
+            self._signs_of_conflict(cells),
+            self.relatives.distinctness()[cells.label],
+            self.signs_of_relative[cells.label],
+        )
 
     def alike(self, cells: Scored, weight: float) -> Floats:
         """Return cells × states: where those cells are that resemble each cell and have its label."""
         return softmax(weight * cells.of_states + np.log(self.n_cells.T)[cells.label], axis=1)
 
-    def signs_of_rivals(self, cells: Scored, alike: Floats) -> Floats:
+    def _signs_of_rivals(self, cells: Scored, alike: Floats) -> Floats:
         """Return signs × cells × types: what bears on the log odds of each type against a cell's label."""
         of_type = self.n_cells.sum(axis=0) + 1
         nearby = softmax(constants.LIKENESS_WEIGHT * cells.of_states, axis=1) @ self.n_cells
@@ -75,8 +109,18 @@ class Surroundings:
             self.relatives.way_to_rivals(alike @ self.to_types, cells.label) ** 2,
             *self.markers.ways_to_rivals(cells.counts, cells.label, cells.weight),
         ]
-        # Between twins every sign is noise, and the odds are even. The label is its own twin.
-        return np.array(signs, dtype=np.float32) * self.relatives.distinctness()[cells.label]
+        return np.array(signs, dtype=np.float32)
+
+    def _signs_of_conflict(self, cells: Scored) -> Floats:
+        """Return signs × cells × types: whether a cell has the genes that only a close rival makes.
+
+        Hundreds of genes can follow a cell's state and outvote the few that give its lineage: a resting cell of one
+        type is much like a resting cell of its sibling. So this doubt stands whatever the other genes say.
+        """
+        shown = self.exclusive_markers.shown_by(cells.counts)
+        own = np.take_along_axis(shown, cells.label[:, None], axis=1)
+        distance = (self.relatives.distance / self.relatives.typical)[cells.label]
+        return np.array(np.broadcast_arrays(1, shown, own, distance), dtype=np.float32)
 
 
 def signs_of_absence(evidence: Floats, loose_evidence: Floats) -> Floats:

@@ -1,11 +1,12 @@
 """The constants of the annotation model, but for a few that shape one sign in `unknown`, `markers` or `confidence`.
 
 One set serves all tissues. It was chosen on the data of the annotation benchmark. `benchmarks/annotation_constants.py`
-refits the three tuples of weights, and measures what choosing without the scored data would cost.
+refits the tuples of weights, and measures what choosing without the scored data would cost.
 """
 
 # Genes and states.
 N_INFORMATIVE_GENES = 500  # that differ most between the reference's types
+N_DEFINING_GENES = 12  # of each type: those that it has most of, against the lower quartile of the types
 N_VARIABLE_GENES = 500  # that vary most among the cells
 N_COMPONENTS = 20
 CELLS_IN_A_STATE, MOST_STATES = 25, 80
@@ -34,14 +35,17 @@ CAP = 3.0  # On a cell's count of one gene: this times one more than the highest
 SLACK = 0.5  # A log ratio that any two studies may show.
 SWITCH = 2.5  # The log range over the types from which a gene counts as switched on or off, and not merely tuned.
 MOST_CELLS_OF_EVIDENCE = 60.0  # A larger group's mean is no surer, since cells of one sample are not independent.
-# A state's evidence of being unknown, as log odds: weights on `unknown.Evidence.signs`. In each of the three
+# A state's evidence of being unknown, as log odds: weights on `unknown.Evidence.signs`. In each of the
 # tuples of weights, the first is the intercept.
-UNKNOWN_WEIGHTS = (-6.67, 10.98, 0.66, 1.1, 1.18, -0.46, 16.69, -1.73, 1.48, -0.58, 1.2, 1.96)
+UNKNOWN_WEIGHTS = (-6.98, 11.78, 0.74, 1.15, 1.12, -0.46, 20.27, -2.2, 1.48, -0.67, 1.3, 2.16)
 # The log odds that the reference lacks a cell's type: weights on `confidence.signs_of_absence`.
-ABSENCE_WEIGHTS = (6.49, 2.15, 2.17)
+ABSENCE_WEIGHTS = (6.55, 2.01, 2.29)
 
-# The log odds of a rival type against the label: weights on `Surroundings.signs_of_rivals`.
-CONFIDENCE_WEIGHTS = (-1.16, 0.51, 0.45, 0.3, -2.12, 1.59, 3.93, 2.54)
+# The log odds of a rival type against the label: weights on `Doubts.rivals`, and on `Doubts.conflict`.
+CONFIDENCE_WEIGHTS = (-1.72, 0.46, 0.39, 0.26, -3.42, 4.24, 4.24, 2.07)
+CONFLICT_WEIGHTS = (-6.05, 9.79, -3.14, -5.55)
+# The log odds that a label's cells are of a relative that the reference lacks: weights on `signs_of_missing_relative`.
+MISSING_RELATIVE_WEIGHTS = (-4.72, -4.51, 8.47, 4.37, -3.62)
 SMALLEST_LEAD = 15.0  # Added to the typical lead between two types, so that none is sure between look-alikes.
 TWIN_DISTANCE = 0.008  # Types that are closer than this share of the median distance are much like a toss of a coin.
 SURE = 0.9  # The confidence at which a parent is precise enough.

@@ -17,6 +17,8 @@ _OWN_MARGIN, _RIVAL_MARGIN = np.float32(0.5), np.float32(1)
 # Added to the gap between two types' sums, so that types with few markers give little evidence.
 _FEW_OWN, _FEW_RIVAL = 3.0, 2.0
 _SHORTEST_WAY, _LONGEST_WAY = -0.5, 1.2
+_FEW_EXCLUSIVE = 0.2  # the same for the sum over a type's exclusive markers
+_LEAST_WEIGHT = 1e-3  # of an exclusive marker that is worth reading
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,37 @@ class Markers:
         lacks = (self.own[label] - own) / (self.own - self.own_in_rival + _FEW_OWN)[label]
         has = (rival - self.rival[label]) / (self.rival_in_rival - self.rival + _FEW_RIVAL)[label]
         return [np.clip(weight[:, None] * way, _SHORTEST_WAY, _LONGEST_WAY) for way in (lacks, has)]
+
+
+@dataclass(frozen=True)
+class ExclusiveMarkers:
+    """The few genes that one type has far more of than any other, both in the reference and in the new study."""
+
+    genes: Ints  # among the scored ones
+    weight: Floats  # these genes × types
+
+    @classmethod
+    def of(cls, expected: Floats, counts: Floats, members: Floats) -> "ExclusiveMarkers":
+        """Hold types × genes ``expected`` counts against the cells' ``counts``. ``members`` is cells × types."""
+        prior = constants.REFERENCE_CELLS
+        observed = (members.T @ counts + prior * expected) / (members.sum(axis=0)[:, None] + prior)
+        seen = expected / (1 + expected)
+        # Squaring leaves nearly all the weight to the best few genes, and to those that most cells of the type show.
+        weight = (exclusiveness(expected) * exclusiveness(observed) * seen) ** 2
+        weight /= (weight * seen).sum(axis=1, keepdims=True) + _FEW_EXCLUSIVE
+        genes = np.flatnonzero(weight.max(axis=0) > _LEAST_WEIGHT)
+        return cls(genes, weight[:, genes].T.astype(np.float32))
+
+    def shown_by(self, counts: Floats) -> Floats:
+        """Return cells × types: how much of each type's markers a cell shows, from 0 to 1 for a typical cell of it."""
+        counts = counts.take(self.genes, axis=1)
+        return np.minimum(counts / (1 + counts) @ self.weight, 1)
+
+
+def exclusiveness(counts: Floats) -> Floats:
+    """Return types × genes: the log ratio by which a type's ``counts`` exceed those of every other type, or 0."""
+    expression = np.log(counts + constants.BACKGROUND)
+    return np.maximum(expression - np.sort(expression, axis=0)[-2], 0)
 
 
 def _sums(counts: Floats, label: Ints, expression: Floats) -> tuple[Floats, Floats]:

@@ -10,7 +10,8 @@ from .._arrays import Floats, Ints
 from . import constants
 from .calls import Calls, Tree
 from .confidence import Scored, Surroundings
-from .markers import Markers
+from .markers import ExclusiveMarkers, Markers
+from .missing_relative import signs_of_missing_relative
 from .profiles import Profiles, informative_genes, profiles_of
 from .relatives import Relatives
 from .scoring import Scorer, scaled_counts
@@ -64,7 +65,7 @@ class Model:
         """Label groups of the sampled cells by the mean of what is found for their cells."""
         chances, unknown = self.surroundings.judge(self.scored_sample())
         chances, unknown = self.sample.mean(chances, group), self.sample.mean(unknown[:, None], group)[:, 0]
-        return Calls.of(chances.argmax(axis=1), chances, unknown, tree)
+        return Calls.of(chances[:, :-1].argmax(axis=1), chances, unknown, tree)
 
     def scored_sample(self) -> Scored:
         """Score the cells that the model was fitted on."""
@@ -118,12 +119,16 @@ def fit_model(counts: sparse.csr_array, log_mean: Floats, log_variance: Floats, 
     # One more cell of average expression keeps a small state from ruling a gene out.
     state_profiles = (states.n_cells * states.mean + capped.mean(axis=0) + 1e-3) / (states.n_cells + 1)
     scorer = Scorer.of(np.vstack([adapted, state_profiles]), profiles.weight)
+    chances, label = softmax(scores, axis=1), scores.argmax(axis=1)
+    of_labels = sample.evidence(np.unique(label, return_inverse=True)[1], scores, profiles, match.shift)
     surroundings = Surroundings(
-        n_cells=(states.n_cells * sample.mean(softmax(scores, axis=1), sample.state) + 1e-6).astype(np.float32),
+        n_cells=(states.n_cells * sample.mean(chances, sample.state) + 1e-6).astype(np.float32),
         unknown=evidence.unknown(relatives),
         to_types=relatives.distances_of(evidence.pools.mean),
         relatives=relatives,
         markers=Markers.of(expected),
+        exclusive_markers=ExclusiveMarkers.of(expected, capped, (chances * sample.weight[:, None]).astype(np.float32)),
         typical_lead=profiles.typical_lead(expected),
+        signs_of_relative=signs_of_missing_relative(of_labels, np.bincount(label, minlength=len(expected)), relatives),
     )
     return Model(genes, depth, cap, scorer, log_frequency, surroundings, sample, scores, profiles, match.shift)

@@ -34,11 +34,21 @@ class Profiles:
 
 
 def informative_genes(log_mean: Floats, observed: Floats) -> Ints:
-    """Return the genes that differ most between types, at a depth between the reference's and the ``observed`` one."""
+    """Return each type's highest markers, and the genes that differ most between types.
+
+    The latter are judged at a level between the reference's and the ``observed`` one. The markers are scored even if no
+    cell has them, since that is evidence too.
+    """
     counts = np.exp(log_mean)
     counts *= observed.sum() / counts.sum(axis=0)
+    lower_quartile = np.sort(counts, axis=1)[:, [(counts.shape[1] - 1) // 4]]
+    n_markers = min(constants.N_DEFINING_GENES, len(counts))
+    fold = (counts + constants.BACKGROUND) / (lower_quartile + constants.BACKGROUND)
+    markers = np.argpartition(fold, -n_markers, axis=0)[-n_markers:]
+
     counts *= np.sqrt(observed / (counts.mean(axis=1) + 1e-12))[:, None]
-    return np.argsort(-np.sqrt(np.log1p(counts)).var(axis=1), kind="stable")[: constants.N_INFORMATIVE_GENES]
+    by_spread = np.argsort(-np.sqrt(np.log1p(counts)).var(axis=1), kind="stable")
+    return np.union1d(markers, by_spread[: constants.N_INFORMATIVE_GENES])
 
 
 def profiles_of(log_mean: Floats, log_variance: Floats, genes: Ints, depth: float) -> Profiles:

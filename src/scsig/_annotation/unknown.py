@@ -61,15 +61,15 @@ class Evidence:
     def signs(self, relatives: Relatives) -> Floats:
         """Return groups × the signs of being unknown, in the order of `constants.UNKNOWN_WEIGHTS`."""
         observed, expected, counts = self._observed(), self._logged(self.mixed), self.profiles.counts
-        lowest, low = self._logged(counts.min(axis=0)), self._logged(self.profiles.lower_quartile)
+        lowest = self._logged(counts.min(axis=0))
         highest = self._logged((counts * np.exp(-_SDS_OF_A_SURE_COUNT * np.sqrt(self.profiles.variance))).max(axis=0))
         n_cells = self.pools.n_cells[:, 0]
         # Only the query's other types can show what the platform does. Without any, this is 1.
         present = np.minimum(np.bincount(self.closest, n_cells) / _CELLS_OF_A_PRESENT_TYPE, 1)
         alone = 1 / (1 + present.sum() - present[self.closest])
 
-        # A type's markers stand above most other types. What share of that height does the group lack?
-        height = np.maximum(expected - low, 0)
+        # What share of its type's markers' height does the group lack?
+        height = self.marker_height()
         shortfall = np.clip(expected - observed - self.sd / 2, 0, height)
         strength = (height**2).sum(axis=1) + _FEW_MARKERS
         lack = np.sqrt((shortfall**2).sum(axis=1) / strength)
@@ -110,6 +110,14 @@ class Evidence:
                 np.minimum(np.log(self.size), 0),  # Damage, or a few huge genes, lower all ordinary genes alike.
             ]
         )
+
+    def marker_height(self) -> Floats:
+        """Return groups × genes: how far each group's types stand above most other types."""
+        return np.maximum(self._logged(self.mixed) - self._logged(self.profiles.lower_quartile), 0)
+
+    def shortfall(self) -> Floats:
+        """Return groups × genes: how far each group's expression is below that of its types."""
+        return self._logged(self.mixed) - self._observed()
 
     def novel(self) -> Floats:
         """Return groups × genes: how surely expression exceeds that of every known type."""

@@ -1,0 +1,36 @@
+"""The chance that all the cells of a label are of a close relative that the reference lacks.
+
+Such cells fit their label too well to be called unknown. What gives them away is that they have lost a share of the
+type's few highest markers. A platform can lower those genes too, and only the query's other types show whether it does.
+So the fewer other types a query has, the more doubt is left.
+"""
+
+import numpy as np
+
+from .._arrays import Floats, Ints
+from . import constants
+from .markers import exclusiveness
+from .relatives import Relatives
+from .unknown import Evidence
+
+_N_EXCLUSIVE_MARKERS = 5
+
+
+def signs_of_missing_relative(labels: Evidence, n_cells: Ints, relatives: Relatives) -> Floats:
+    """Return types × signs, from each type's number of cells and the evidence of those ``labels`` that have any."""
+    used, share = n_cells > 0, n_cells / n_cells.sum()
+    signs = np.zeros((len(n_cells), len(constants.MISSING_RELATIVE_WEIGHTS)), dtype=np.float32)
+    signs[:, 0] = 1
+    # How far apart the types of two random cells are: 0 in a query of one type, and about 0.6 in blood.
+    signs[:, 1] = share @ np.minimum(relatives.distance / relatives.typical, 1) @ share
+    signs[used, 2] = _share_lost(labels.shortfall(), labels.marker_height(), constants.N_DEFINING_GENES)
+    signs[used, 3] = _share_lost(labels.shortfall(), exclusiveness(relatives.expected)[used], _N_EXCLUSIVE_MARKERS)
+    # Below 0, genes that the type does not make take up the cells' reads.
+    signs[used, 4] = np.log(labels.size)
+    return signs
+
+
+def _share_lost(shortfall: Floats, height: Floats, n_markers: int) -> Floats:
+    """Return the share of the summed ``height`` of its highest markers that each group falls short of."""
+    height = height * (height >= np.sort(height, axis=1)[:, -n_markers:][:, :1])
+    return np.clip(shortfall, 0, height).sum(axis=1) / (height.sum(axis=1) + 1)
