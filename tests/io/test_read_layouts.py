@@ -327,7 +327,7 @@ def test_workbook_numbers_formatted_as_dates_and_a_header_of_two_lines(tmp_path,
     + [("IFN-γ", "utf-16"), ("naïve–B", "cp1252"), ("µ", "cp1252")],
 )
 def test_one_foreign_letter_among_many_digits(tmp_path, name, encoding):
-    text = f"gene\t{name}\tb\n" + "".join(f"G{gene}\t{gene}.25\t7\n" for gene in range(300))
+    text = f"gene\t{name}\tb\n" + "".join(f"G{gene}\t{gene}.25\t{gene}.5\n" for gene in range(300))
     (tmp_path / "signature.txt").write_bytes(text.encode(encoding))
     assert list(scsig.io.read_signature(tmp_path / "signature.txt")) == [name, "b"]
 

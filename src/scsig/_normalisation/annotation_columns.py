@@ -1,42 +1,52 @@
-"""Tell a table's samples from columns of other numbers about its genes, such as their lengths or positions."""
+"""Tell a table's samples, which hold numbers of one kind, from other numbers about its genes, such as their lengths."""
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
-from .._arrays import Bools, Floats, Ints
+from .._arrays import Bools, Floats
 
-_MOST_GENES, _LEAST_SILENT_GENES, _LARGEST_LOG = 3000, 100, 30
-_RELATED, _UNRELATED = 0.5, 0.4  # Rank correlations. Samples have over 0.9 within a tissue, and 0.7 between tissues.
-_EVEN = 0.15  # The highest 2% of genes hold about 40% of a sample's total, but only 10% of the total length.
+_MOST_GENES = 3000
+# A difference of 1: in Gini's index of spread, in Kolmogorov's distance, and in powers of ten between the means.
+_SPREAD, _SHIFT, _SCALE = 0.45, 0.9, 3
+_WEAK, _CLEAR = 0.25, 0.4  # Rank correlations. A gene's length has a weak one with its counts.
 
 
-def signs_of_annotation(values: Floats, suspect: Bools) -> Ints:
-    """Count the ways in which each of columns × genes ``values`` differs from most columns that are not ``suspect``."""
-    values = values[:, np.isfinite(values).all(axis=0)]
-    silent = 2 * np.count_nonzero(values[~suspect], axis=0) < np.count_nonzero(~suspect)
-    if (expressed := values[:, ~silent]).shape[1] < 2 or suspect.all():
-        return np.zeros(len(values), dtype=int)
-    some, top = expressed[:, :: 1 + expressed.shape[1] // _MOST_GENES], _top_share(expressed)
-    (correlation, error), (low, high) = _rank_correlation(some), np.quantile(some, [0.2, 0.8], axis=1)
-    in_doubt, others = correlation - error < _RELATED, ~suspect & ~np.eye(len(values), dtype=bool)
-    agrees = 2 * (others & (correlation > _RELATED)).sum(axis=1) >= others.sum(axis=1)  # Columns of markers do not.
-    unrelated = (correlation + error < _UNRELATED) | (suspect[:, None] & (correlation < _RELATED))
-    higher, too_even = low[:, None] > high, top[:, None] < np.minimum(_EVEN, top / 1.5)
-    differences = [  # Each compares the column of a row with the others, and counts as one sign or as two.
-        (1, unrelated & (agrees | higher | too_even)),
-        (1, higher & in_doubt),  # as a gene's span is
-        (1, (low[:, None] > 1000 * high.clip(min=1)) & in_doubt),  # as a position is
-        (2, (low[:, None] < 0) & (some.min(axis=1) >= 0) & in_doubt),  # as a fold change is
-        (2, too_even & (correlation + error < _RELATED)),  # as a length is
-    ]
-    signs = np.sum([n * (2 * (differs & others).sum(axis=1) > others.sum(axis=1)) for n, differs in differences], 0)
-    if silent.sum() >= _LEAST_SILENT_GENES:  # A gene that no sample expresses still has a length.
-        signs += 2 * (values.all(axis=1) & (10 * np.median(values[:, silent], axis=1) > np.median(expressed, axis=1)))
-    if some.shape[1] > 3 + np.sum(~suspect):  # A group's mean is a weighted sum of several samples, and no copy of one.
-        relative = (some / np.abs(some).max(axis=0)).T
-        weights = np.linalg.lstsq(relative[:, ~suspect], relative)[0]
-        misfit = np.abs(relative - relative[:, ~suspect] @ weights).sum(axis=0)
-        signs += suspect & (200 * misfit < relative.sum(axis=0)) & (np.sum(20 * weights > weights.max(0), axis=0) > 1)
-    return signs
+def find_strangers(values: Floats, series: Bools, suspect: Bools, trusted: Bools) -> Bools:
+    """Find the rows of columns × genes ``values`` that nothing ties to the largest group of columns.
+
+    Two columns are tied if they are of one ``series`` or differ little, and may differ more the better they correlate.
+    A ``suspect`` column has to correlate. Beside columns that do, so has any that is not ``trusted`` or just like them.
+    """
+    values = values[:, :: 1 + values.shape[1] // _MOST_GENES]
+    n_genes, ordered, sizes = values.shape[1], np.sort(values), np.sort(np.abs(values)) + 1e-300
+    spread, scale = sizes @ np.linspace(-1, 1, n_genes) / sizes.sum(axis=1), np.log10(sizes.mean(axis=1))
+    n_below = np.array([own.searchsorted(ordered[:, :: 1 + n_genes // 40].ravel(), "right") for own in ordered])
+    # Whole numbers; shares or flags; changes up and down.
+    kind = np.column_stack([(values % 1 == 0).all(axis=1), sizes[:, -1] <= 1, ordered[:, n_genes // 5] < 0])
+    traits = (spread[:, None] / _SPREAD, n_below / (n_genes * _SHIFT), scale[:, None] / _SCALE, 1.0 * kind)
+    difference = sum(np.abs(trait[:, None] - trait).max(axis=2) for trait in traits)
+
+    correlation, error = _rank_correlation(values)
+    agreement = np.sign(correlation - _CLEAR) * (np.outer(~suspect, ~suspect) & ~np.eye(len(values), dtype=bool))
+    others_agree = agreement.sum() > 2 * agreement.sum(axis=1)
+    leeway = ~suspect * (np.where(others_agree & ~trusted, 0.35, 1) + 6 / n_genes)  # A few genes show little.
+    correlation = np.where(np.outer(trusted, trusted), np.abs(correlation), correlation)  # Markers exclude each other.
+    allowed = np.minimum.outer(leeway, leeway) + 7 * (correlation - error / 2 - _WEAK).clip(min=0)
+    is_flag = kind[:, 0] & kind[:, 1] & (n_genes >= 10)  # One such as "expressed" correlates perfectly.
+    _, group = connected_components(series | (difference < allowed) & (is_flag[:, None] == is_flag))
+    samples = np.bincount(group, ~suspect + spread / 100).argmax()  # Of two lone columns, expression is more uneven.
+    return (group != samples) | (_is_sum_of_others(values) & ~series.any(axis=1))
+
+
+def _is_sum_of_others(values: Floats) -> Bools:
+    """Tell the columns that are the sum or the mean of several others."""
+    relative = values / (np.abs(values).max(axis=0) + np.abs(values).mean() + 1e-300)
+    # A row of the inverse holds the weights with which the other columns best cancel that one.
+    inverse = np.linalg.inv(relative @ relative.T + np.diag(1e-10 * (relative**2).sum(axis=1) + 1e-20))
+    weights = np.eye(len(values)) - inverse / inverse.diagonal()[:, None]
+    fits = np.abs(relative - weights @ relative).sum(axis=1) < 0.003 * np.abs(relative).sum(axis=1)
+    large = np.abs(weights) > 0.05 * weights.max(axis=1, keepdims=True)
+    return fits & (large.sum(axis=1) > 1) & (weights > 0).all(axis=1, where=large) & (values.shape[1] > len(values) + 1)
 
 
 def _rank_correlation(values: Floats) -> tuple[Floats, Floats]:
@@ -45,10 +55,3 @@ def _rank_correlation(values: Floats) -> tuple[Floats, Floats]:
     ranks, n_untied = below + up_to - float(values.shape[1]), values.shape[1] - (up_to - below).max(axis=1)
     at_best, error = np.sort(ranks, axis=1), (n_untied - 3).clip(0.1) ** -0.5
     return ranks @ ranks.T / (at_best @ at_best.T + 1e-300), np.maximum.outer(error, error)
-
-
-def _top_share(values: Floats) -> Floats:
-    """Return the share of each column's total that its highest 2% of genes hold, with logarithms undone."""
-    logged = (values.max(axis=1) <= _LARGEST_LOG) & (values % 1).any(axis=1)
-    linear = np.sort(np.where(logged[:, None], np.exp2(values.clip(max=_LARGEST_LOG)) - 1, values).clip(min=0), axis=1)
-    return linear[:, -1 - linear.shape[1] // 50 :].sum(axis=1) / (linear.sum(axis=1) + 1e-300)

@@ -6,9 +6,9 @@ A layout is either recognised or plainly a matrix. Anything else is an error tha
 import numpy as np
 import pandas as pd
 
-from .._arrays import Floats, Ints
+from .._arrays import Bools, Floats
 from .._data.messages import listing
-from .._normalisation.annotation_columns import signs_of_annotation
+from .._normalisation.annotation_columns import find_strangers
 from . import _vocabulary as words
 from ._vocabulary import ANNOTATION_COLUMN, GENE_COLUMN, ROW_NUMBERS, is_called, measure_of, mostly_numbers
 
@@ -76,29 +76,32 @@ def _by_measure(measures: dict[str | None, dict[int, str]], names: dict[int, str
 
 
 def require_expression(values: Floats, samples: pd.Index, *, of_types: bool, may_be_transposed: bool) -> None:
-    """Refuse a column with two signs of being annotation, in its name or its values. Any sample may show one."""
+    """Refuse columns that are not plainly of one kind: each has to be tied to the rest by its name or its values."""
     if len(genes := samples[samples.str.fullmatch(words.WELL_KNOWN_GENE)]) > 1 and not may_be_transposed:
         raise ValueError(f"The columns are genes ({listing(genes, 3)}), not samples. {_IF_TRANSPOSED}")
-    signs, position = _signs_in_names(samples.astype(object), of_types), np.arange(len(samples))
-    ends = position[np.minimum(position, position[::-1]) < _COLUMNS_AT_EACH_END]
-    ends = ends[(np.isfinite(values[ends]).mean(axis=1) > 0.1) & values[ends].any(axis=1)]  # Empty ones tell nothing.
-    signs[ends] += signs_of_annotation(values[ends], suspect=signs[ends] > 0) if len(ends) > 1 else 0
-    if len(plain := np.flatnonzero(signs <= 0)):  # Between two samples it takes one sign more.
-        signs[plain[0] : plain[-1]] -= 1
-    if len(genes) <= 1 and (odd := signs >= max(2, min(signs.min() + 1, signs.max()))).any():
-        raise ValueError(f"{listing(samples[odd])} may be annotation, by name or by value. {_CHOOSE}")
+    ends = np.unique(np.arange(-_COLUMNS_AT_EACH_END, _COLUMNS_AT_EACH_END) % len(samples))
+    ends = ends[(np.isfinite(values[ends]).mean(axis=1) > 0.1) & np.nan_to_num(values[ends]).any(axis=1)]
+    if len(genes) > 1 or len(ends) < 2:  # Empty columns tell nothing.
+        return
+    names, complete = samples[ends].astype(object), values[ends][:, np.isfinite(values[ends]).all(axis=0)]
+    series, suspect, trusted, odd = _judge_names(names, of_types)
+    if (odd := odd | (complete.shape[1] > 1 and find_strangers(complete, series, suspect, trusted))).any():
+        seen = f"{listing(names[odd])} may be annotation, unlike {listing(names[~odd], 3) or 'samples'}"
+        raise ValueError(f"{seen} in name, kind of number, scale or spread. {_CHOOSE}")
 
 
-def _signs_in_names(names: pd.Index, of_types: bool) -> Ints:
-    """Count words about genes, and a place outside the numbered samples. Being one of a series takes a sign off."""
-    spaced = names.str.replace(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", regex=True).str.lower()
-    stems = spaced.str.replace(r"\b\w$| ", "", regex=True)  # The stem of "ctrl_1" and "ctrlA" is "ctrl".
-    has_kin = stems.duplicated(keep=False) & ~names.str.fullmatch(r"(V|Column ?)\d+")  # R and Excel invent those.
-    numbered = names.str.contains(r"\d|[a-z][A-Z]$|[\W_]\w$") | names.duplicated(keep=False) | has_kin & (stems == "")
-    in_series = numbered & has_kin | names.str.lower().str.endswith(words.ALIGNMENTS)
-    signs = spaced.str.contains(rf"\b(?:{words.ABOUT_GENES})\b").astype(int) - in_series
-    if len(span := np.flatnonzero(numbered | in_series)) > 1 and not of_types:  # Beside CD4 and CD8, NK is nothing odd.
-        signs[np.r_[: span[0], span[-1] + 1 : len(names)]] += 2 * len(span) >= len(names) or len(span) > np.ptp(span)
-    spelt_out = (stems.str.len() > 2) & ~names.str.fullmatch("[A-Z]{3}")  # GC or MAX may stand for anything.
-    signs = np.where(spelt_out & stems.str.fullmatch(f"(?:{words.ABOUT_GENES})+"), 2 - in_series, signs)
-    return signs - max(0, signs.min())  # A sign that all columns share is none.
+def _judge_names(names: pd.Index, of_types: bool) -> tuple[Bools, Bools, Bools, Bools]:
+    """Return the pairs of names of one series, and the names that are suspect, trusted, and surely of annotation."""
+    spaced = names.str.replace(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+|[ACGT]{8,}", " ", regex=True).str.lower().str.strip()
+    numbered = names.str.contains(words.NUMBERED) | names.duplicated(keep=False)
+    about_genes = spaced.str.contains(rf"\b(?:{words.ABOUT_GENES})\b")
+    # The stem of "ctrl_1" and "ctrlA" is "ctrl". R and Excel invent names like V2 for any column.
+    stem = spaced.str.split(" ").str[0].where(numbered & ~names.str.fullmatch(r"(V|Column ?)\d+"))
+    stem = stem.where(about_genes | ~names.str.contains(words.CELL_TYPE), "a cell type").factorize()[0]
+    series = (stem[:, None] == stem) & (stem >= 0) & ~np.eye(len(names), dtype=bool)
+    alone = ~series.any(axis=1) & ~names.str.lower().str.endswith(words.ALIGNMENTS)
+    about_genes &= alone
+    stands_out = alone & ~numbered & (numbered.mean() > 0.5 and not of_types)  # Beside CD4 and CD8, NK is nothing odd.
+    spelt_out = spaced.str.contains(r"\w\w ?\w") & ~names.str.fullmatch("[A-Z]{3}")  # GC or MAX may be anything.
+    sure = (alone & spelt_out & spaced.str.fullmatch(f"(?:(?:{words.ABOUT_GENES}) ?)+")) | (about_genes & stands_out)
+    return series, (about_genes & ~about_genes.all()) | stands_out, numbered | of_types, sure

@@ -66,8 +66,6 @@ def read_table(path: Path, options: Options, *, of_types: bool = False) -> Table
     values = _as_numbers(cells, list(samples), lines, layout, options)
     about = {key: as_annotation(pd.Series(own).reindex(samples)) for key, own in (layout.about_samples or {}).items()}
     obs = pd.DataFrame(about, list(samples)).set_axis(list(samples.values()))
-    if options.columns is None and layout.samples is None:
-        require_expression(values, obs.index, of_types=of_types, may_be_transposed=options.gene_column is not None)
 
     summary, blank = np.array([words.SUMMARY_ROW.fullmatch(gene) is not None for gene in genes]), genes == ""
     for row in np.flatnonzero(summary):
@@ -81,6 +79,8 @@ def read_table(path: Path, options: Options, *, of_types: bool = False) -> Table
     values, genes = np.compress(keep, values, axis=1), genes[keep]
     for sample, gene in np.argwhere(np.isinf(values))[:1]:
         raise ValueError(f"The value of gene {genes[gene]!r} in column {obs.index[sample]!r} is infinite.")
+    if options.columns is None and layout.samples is None:
+        require_expression(values, obs.index, of_types=of_types, may_be_transposed=options.gene_column is not None)
     if (gaps := np.isnan(values)).any():
         where = listing(genes[gaps.any(axis=0)], 3)
         warn(f"{gaps.sum():,} values in {path.name} are empty or NA and count as not measured, in genes {where}.")

@@ -41,9 +41,11 @@ MAIN_MEASURES = ("counts", "tpm", "fpkm", "normalized")  # The first that a tabl
 ABOUT_GENES = (  # The words of which the names of annotation are made, such as "tx_span" or "nExons".
     "genes?|genomic|tx|transcripts?|isoforms?|exons?|exonic|introns?|cds|utr|orf|protein|locus|region|chr|chrom|entrez"
     "|gc|kb|bp|nt|aa|mw|bases?|pairs|len|length|size|span|width|start|begin|end|stop|position|coord|tss|tes|dist|distance"
-    "|n|nr|num|number|counts?|id|index|score|rank|level|version|tsl|flag|is|pct|percent|fraction|content|mappability"
+    "|n|nr|num|number|counts?|id|index|score|rank|marker|level|version|tsl|flag|is|pct|percent|fraction|content|mappability"
     "|rows?|total|sums?|means?|max|min|sd|se|var|eff|cv|stat|fc|ratio|vs|of|log|cpm|reads|expr|expressed|detected|samples"
 )
+NUMBERED = r"\d|[a-z][A-Z]$|(?:^|[\W_])\w$|[ACGT]{8}"  # as ctrl_1, ctrlA, b and the barcodes of cells are
+CELL_TYPE = r"(?i:.cell|cyt(?:e|ic)|blast|ph(?:il|age)|theli|platelet|neuron|glia)|CD\d|NK|DC"
 ALIGNMENTS = (".bam", ".sam", ".cram")
 
 SUMMARY_ROW = re.compile(
