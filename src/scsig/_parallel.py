@@ -7,7 +7,7 @@ the same result on any number of threads.
 
 import gc
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import wraps
@@ -88,10 +88,10 @@ def blocks(n_items: int, block_size: int) -> list[slice]:
     return [slice(start, min(start + block_size, n_items)) for start in range(0, n_items, block_size)]
 
 
-def progress(total: int, description: str | None) -> tqdm:
+def progress(total: int, description: str | None, items: Iterable[Any] | None = None) -> tqdm:
     """Return a bar that appears only once a call has proved long, and never without a description."""
     timing = {"delay": _SECONDS_BEFORE_PROGRESS_BAR, "mininterval": 1.0}
-    return tqdm(total=total, desc=description, leave=False, disable=description is None, **timing)
+    return tqdm(items, total=total, desc=description, leave=False, disable=description is None, **timing)
 
 
 def map_blocks(

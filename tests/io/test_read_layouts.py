@@ -209,6 +209,7 @@ def test_a_column_that_is_named_unlike_the_samples_has_to_follow_them(tmp_path, 
         (SERIES, {"wt": lambda table: table[["wt_1", "wt_2"]].mean(axis=1).round(2)}),
         (SERIES, {"all": lambda table: table.sum(axis=1)}),
         (SERIES, {"logCPM": lambda table: np.log2(table.mean(axis=1))}),
+        (WORDS, {"overall": lambda table: table.mean(axis=1).round(1)}),
         (WORDS, {"rowMax": lambda table: table.max(axis=1)}),
         (WORDS, {"effect": lambda table: np.log2(table["lung"] / table["gut"])}),
     ],
@@ -231,6 +232,38 @@ def test_unrelated_columns_are_read_where_their_names_belong_together(tmp_path, 
     markers = np.random.default_rng(0).lognormal(0, 1, (400, 4)) * (1 + 200 * np.eye(4)[np.arange(400) % 4])
     pd.DataFrame(markers, columns=names).rename(index="G{}".format).to_csv(path := tmp_path / "markers.csv")
     assert read(path).shape == (4, 400)
+
+
+UNNAMED = {
+    "flag": lambda random, table: random.random(len(table)) < 0.7,
+    "expressed": lambda random, table: table.mean(axis=1) > table.mean(axis=1).median(),
+    "exons": lambda random, table: random.geometric(0.1, len(table)),
+    "identifiers": lambda random, table: random.lognormal(10, 2, len(table)).round(),
+    "p-values": lambda random, table: random.random(len(table)) ** 3,
+}
+
+
+@pytest.mark.parametrize("kind", UNNAMED)
+@pytest.mark.parametrize("read", [scsig.io.read_counts, scsig.io.read_signature])
+def test_where_names_tell_nothing_a_column_has_to_be_of_one_kind_with_the_rest(tmp_path, read, kind):
+    random, table = np.random.default_rng(2), filtered_table(4, 30).set_axis(WORDS, axis=1)
+    if read is scsig.io.read_signature:
+        table[:] = 1
+        table = table * random.lognormal(1, 1, (30, 4)) * (1 + 200 * np.eye(4)[np.arange(30) % 4])
+    table.to_csv(path := tmp_path / "table.csv")
+    assert sorted(read(path).shape) == [4, 30]
+    table.assign(keep=1 * UNNAMED[kind](random, table)).to_csv(path)
+    with pytest.raises(ValueError, match=r"csv: 'keep' may be annotation, unlike 'liver'.*`columns`"):
+        read(path)
+    assert sorted(read(path, columns=WORDS).shape) == [4, 30]
+
+
+@pytest.mark.parametrize("types", [["T cell", "Platelet"], ["alpha", "beta"]])
+def test_a_signature_may_have_nearly_all_its_markers_in_one_type(tmp_path, types):
+    random = np.random.default_rng(0)
+    fold = random.lognormal(2, 2, 200)
+    pd.DataFrame({types[0]: 100 * fold, types[1]: 10 / fold}).rename(index="G{}".format).to_csv(tmp_path / "types.csv")
+    assert list(scsig.io.read_signature(tmp_path / "types.csv")) == types
 
 
 def test_an_empty_sample_does_not_hide_annotation(tmp_path):

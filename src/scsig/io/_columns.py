@@ -100,8 +100,7 @@ def _judge_names(names: pd.Index, of_types: bool) -> tuple[Bools, Bools, Bools, 
     stem = stem.where(about_genes | ~names.str.contains(words.CELL_TYPE), "a cell type").factorize()[0]
     series = (stem[:, None] == stem) & (stem >= 0) & ~np.eye(len(names), dtype=bool)
     alone = ~series.any(axis=1) & ~names.str.lower().str.endswith(words.ALIGNMENTS)
-    about_genes &= alone
     stands_out = alone & ~numbered & (numbered.mean() > 0.5 and not of_types)  # Beside CD4 and CD8, NK is nothing odd.
     spelt_out = spaced.str.contains(r"\w\w ?\w") & ~names.str.fullmatch("[A-Z]{3}")  # GC or MAX may be anything.
-    sure = (alone & spelt_out & spaced.str.fullmatch(f"(?:(?:{words.ABOUT_GENES}) ?)+")) | (about_genes & stands_out)
-    return series, (about_genes & ~about_genes.all()) | stands_out, numbered | of_types, sure
+    sure = (spelt_out & spaced.str.fullmatch(f"(?:(?:{words.ABOUT_GENES}) ?)+")) | (about_genes & stands_out)
+    return series, alone & about_genes & ~about_genes.all() | stands_out, numbered | of_types, alone & sure

@@ -91,13 +91,11 @@ def read_counts(
     chosen = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
     options = Options(gene_column, chosen, header_line, sheet, sep, decimal, thousands, encoding)
     paths, tables = _list_files(path), list[Table]()
-    with progress(len(paths), "Reading files") as bar:
-        for file in paths:
-            with reading(file) as own:
-                table = read_table(own, options)
-            # Files of one pipeline share their genes: keep one copy.
-            tables.append(table._replace(var=tables[0].var) if tables and table.var.equals(tables[0].var) else table)
-            bar.update()
+    for file in progress(len(paths), "Reading files", paths):
+        with reading(file) as own:
+            table = read_table(own, options)
+        # Files of one pipeline share their genes: keep one copy.
+        tables.append(table._replace(var=tables[0].var) if tables and table.var.equals(tables[0].var) else table)
 
     if (names := _sample_names(tables, paths, list(path) if isinstance(path, Mapping) else None)).has_duplicates:
         warn(f"The sample names {listing(names[names.duplicated()].unique())} repeat, and are numbered.")
@@ -109,8 +107,7 @@ def to_anndata(table: Table) -> AnnData:
     """Wrap a table, whose repeated genes have been reported already."""
     savable = {name: name.replace("/", "_").lstrip("._") or "column" for name in [*table.obs, *table.var]}
     obs, var = table.obs.rename(columns=savable), table.var.rename(columns=savable)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Variable names are not unique")
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
         return AnnData(table.values, obs=obs, var=var, layers=table.layers)
 
 

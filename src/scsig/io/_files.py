@@ -24,7 +24,6 @@ from .._data.messages import listing
 File = str | os.PathLike[str]
 LARGEST_TABLE = 10**9  # bytes, uncompressed
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_MEMORY_PER_BYTE = 8  # Text, its lines and the parser's buffers exist side by side.
 # A quoted field of a header, as Excel saves a cell of two lines.
 _BROKEN_FIELD = re.compile(r'((?:^|[\t,;])"[^"\r\n]+)\r?\n([^"\r\n]+")', re.MULTILINE)
 _HEAD = 100_000  # characters
@@ -46,8 +45,8 @@ def reading(file: File) -> Iterator[Path]:
         raise ValueError(f"{path}: {str(error).strip()}") from error
 
 
-def require_size(path: Path, limit: int) -> int:
-    """Return the uncompressed size of a file, or refuse it on passing ``limit`` without having held it in memory."""
+def require_size(path: Path, limit: int, memory_per_byte: int) -> int:
+    """Return the uncompressed size of a file. Refuse one past ``limit`` or the free memory, without having held it."""
     size = path.stat().st_size
     if size <= limit and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as workbook:
@@ -57,13 +56,13 @@ def require_size(path: Path, limit: int) -> int:
             size = sum(len(stream.read(2**20)) for _ in range(1 + limit // 2**20))
     if size > limit:
         raise ValueError(f"The file holds more than the limit of {limit / 1e9:g} GB, uncompressed. Split it up.")
+    require_memory(memory_per_byte * size, f"Reading {path.name}", "Split the table, or convert it to h5ad.")
     return size
 
 
 def read_lines(path: Path, *, sheet: str | None, encoding: str | None) -> list[str]:
     """Return the lines of a text file, or those of a worksheet saved as text."""
-    size = require_size(path, LARGEST_TABLE)
-    require_memory(_MEMORY_PER_BYTE * size, f"Reading {path.name}", "Split the table, or convert it to h5ad.")
+    require_size(path, LARGEST_TABLE, memory_per_byte=8)  # Text, its lines and the parser's buffers exist side by side.
     if path.suffix.lower() in _WORKBOOKS:
         text = _worksheet(path, sheet).to_csv(sep="\t", header=False, index=False)
     else:

@@ -70,9 +70,8 @@ def read_hbcc(
     wanted = [study_column, sample_column, cell_type_column, gene_column, count_column]
     options = Options(decimal=decimal, thousands=thousands, encoding=encoding)
     with reading(path) as file:
-        size = require_size(file, LARGEST_LONG_TABLE)
         is_rds = ".rds" in (suffix.lower() for suffix in file.suffixes)
-        require_memory((2 if is_rds else 1) * size, f"Reading {file.name}", _SPLIT)
+        size = require_size(file, LARGEST_LONG_TABLE, memory_per_byte=2 if is_rds else 1)
         *labels, genes, counts = _read_rds(file, size, wanted) if is_rds else _read_text(file, wanted, options)
         if len(counts) == 0:
             raise ValueError("The table has no rows.")
@@ -104,11 +103,11 @@ def _read_text(path: Path, wanted: list[str], options: Options) -> list[pd.Serie
     header = next((number for number, row in enumerate(rows) if folded(wanted[-1]) in map(folded, row)), 0)
     names = header_names(rows[header], [*filter(any, rows[header + 1 :])] or rows[header:], header)
     *labels, gene, count = positions = _positions(names, wanted)
-    gaps = {column: [""] if column == gene else MISSING for column in positions}
+    gaps = {column: [""] if column == gene else MISSING for column in range(len(names))}
     how = {"dtype": dict.fromkeys([*labels, gene], "category"), "na_values": gaps, "encoding": options.encoding}
     how |= {"sep": sep, "skiprows": header + 1, "names": range(len(names)), "index_col": False} | options.for_pandas()
     with xopen(path, "rb", threads=0) as binary:
-        chunks = pd.read_csv(binary, chunksize=_ROWS_PER_BLOCK, **how)
+        chunks = (chunk.dropna(how="all") for chunk in pd.read_csv(binary, chunksize=_ROWS_PER_BLOCK, **how))
         parts = [[*(chunk[c].array for c in positions[:-1]), _as_counts(chunk[count]).copy()] for chunk in chunks]
     *texts, counts = map(list, zip(*parts, strict=True))
     return [*(pd.Series(join_categoricals(text)) for text in texts), pd.Series(np.concatenate(counts))]
@@ -130,8 +129,6 @@ def _cleaned(column: pd.Series) -> pd.Series:
 
 
 def _pivot(labels: dict[str, pd.Series], genes: pd.Categorical, counts: np.ndarray, file_name: str) -> AnnData:
-    if (blank := np.isnan(counts) & genes.isna()).any():  # Rows that hold only delimiters need no warning.
-        labels, genes, counts = {key: own[~blank] for key, own in labels.items()}, genes[~blank], counts[~blank]
     samples = find_groups(labels, "row")
     n_samples, n_genes = shape = len(samples), len(genes.categories)
     require_memory(10 * n_samples * n_genes, f"A table of {n_samples:,} samples × {n_genes:,} genes", _SPLIT)

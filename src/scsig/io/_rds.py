@@ -63,10 +63,8 @@ def _take_out_strings(data: bytes) -> tuple[bytes, dict[str | None, pd.Categoric
             continue
         hashes, starts = np.empty(length, np.int64), np.empty(length + 1, np.int64)
         if _hash_strings(np.frombuffer(data, np.uint8), position + 4, hashes, starts):
-            codes, distinct = pd.factorize(hashes)
-            example = np.empty(len(distinct), np.int64)
-            example[codes] = np.arange(length)
-            strings = (data[starts[row] : starts[row + 1]] for row in example)
+            codes, _ = pd.factorize(hashes)
+            strings = (data[starts[row] : starts[row + 1]] for row in pd.Series(codes).drop_duplicates().index)
             # NA has the length -1.
             texts = [_text(None if own[4] == 0xFF else own[8:], int.from_bytes(own[:4]) >> 12) for own in strings]
             label = f"<strings at {position}>"
