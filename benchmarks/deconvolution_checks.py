@@ -1,17 +1,20 @@
 """Measure how well tl.blade refuses a wrong reference, and finds unexplained content in very few samples."""
 
+import itertools
 import warnings
 
 import _bed as bed
 import numpy as np
 import pandas as pd
-from _common import real, table, write_page
+from _common import DATA, real, table, write_page
 from anndata import AnnData
 
 import scsig
 
 BLOOD_REFERENCES = ["pbmc3k", "hao", "kang"]
-SIZES = {"one sample": slice(1), "up to 30 samples": slice(30)}
+SIZES = {"one sample": slice(1), "three samples": slice(1, 4), "up to 30 samples": slice(30)}
+SORTED_TYPES = ["b_cell", "monocyte", "natural_killer", "t_cell"]
+SIGNATURE = "TIL10"
 
 
 def tissue_of(pair):
@@ -45,15 +48,24 @@ def refusals():
         for cohort in cohorts
         for reference in references
     }
-    for cohort in ("tcga_lusc", "tcga_kich", "colon_nic_bulk"):
-        kinds |= {(cohort, reference): "blood, for tumours without `malignant`" for reference in BLOOD_REFERENCES}
+    bulks, fitted = {name: bed.cohort(name) for name in cohorts}, {name: bed.fitted(name) for name in references}
+    signature = pd.read_csv(DATA / "files/TIL10_signature.txt", sep="\t", index_col=0)
+    fitted[SIGNATURE] = scsig.pp.reference_from_profiles(signature)
+    kinds |= {(cohort, SIGNATURE): relation(tissue, "blood") for cohort, tissue in cohorts.items()}
+    sorted_cells = real("sorted/hoek")
+    pure = {name: sorted_cells[sorted_cells.obs["cell_type"] == name] for name in SORTED_TYPES}
+    tumours = {name: bed.cohort(name) for name in ("tcga_lusc", "tcga_kich", "colon_nic_bulk")}
+    for kind, more in {"blood, for sorted cells": pure, "blood, for tumours without `malignant`": tumours}.items():
+        kinds |= dict.fromkeys(itertools.product(more, [*BLOOD_REFERENCES, SIGNATURE]), kind)
+        bulks |= more
     rows = [
-        (kind, size, np.isnan(outcome(bed.cohort(cohort)[samples], bed.fitted(reference))[0]))
+        (kind, size, np.isnan(outcome(bulks[cohort][samples], fitted[reference])[0]))
         for (cohort, reference), kind in kinds.items()
         for size, samples in SIZES.items()
     ]
     refused = pd.DataFrame(rows, columns=["the reference is of", "bulk", "refused"])
-    return refused.groupby(["the reference is of", "bulk"])["refused"].agg(pairs="size", refused="sum").reset_index()
+    by_kind = refused.groupby(["the reference is of", "bulk"])["refused"]
+    return by_kind.sum().unstack()[list(SIZES)].assign(**{"of pairs": by_kind.size().groupby(level=0).first()})
 
 
 def few_samples():
@@ -81,9 +93,11 @@ if __name__ == "__main__":
         "The cohorts and references are those of the [twelve real cohorts](deconvolution_bed.md). **The constants of "
         "both checks were chosen on them.**",
         "## Refusing a reference",
-        "Each cohort of blood, retina or brain, against each reference of those tissues. Without the check, none "
-        "would be refused. Tumours should pass, but one sample alone cannot show its few immune cells.",
-        table(refusals(), index=False),
+        "The number of pairs that are refused. Each cohort of blood, retina or brain meets each reference of those "
+        "tissues, and quanTIseq's signature of 170 immune markers (Finotello 2019). Without the check, none would be "
+        "refused. Sorted cells (Hoek 2015) and tumours should pass. Brain and retina mostly pass for each other, since "
+        "both hold neurons and glia.",
+        table(refusals()),
         "## Unexplained content in few samples",
         "Samples against a complete reference, with a share of their RNA replaced by a lung cancer line's. The share "
         "is constant, so nothing varies to give it away. A warning says when a large share is in doubt.",

@@ -65,17 +65,36 @@ def test_a_reference_of_another_tissue_is_refused(real, data_dir, pbmc3k, finote
 
 @pytest.mark.parametrize(
     ("cohort", "reference"),
-    [("retina_guo_bulk2", "hao"), ("sdy420", "brain_darmanis_pseudobulk"), ("cmipb_2020", "retina_lukowski_ref")],
+    [
+        ("retina_guo_bulk2", "hao"),
+        ("sdy420", "brain_darmanis_pseudobulk"),
+        ("cmipb_2020", "retina_lukowski_ref"),
+        ("cmipb_2022", "retina_lukowski_ref"),
+        ("hoek", "retina_lukowski_ref"),
+        ("tcga_kich", "brain_darmanis_pseudobulk"),
+    ],
 )
 def test_a_shared_type_or_a_short_table_does_not_make_another_tissue_pass(real, of_bed, cohort, reference):
-    with pytest.raises(ValueError, match="does not describe these samples"):
-        deconvolved(real(f"bed/cohorts/{cohort}")[:12], of_bed(reference))
+    for n_samples in (1, 12):
+        with pytest.raises(ValueError, match="does not describe these samples"):
+            deconvolved(real(f"bed/cohorts/{cohort}")[:n_samples], of_bed(reference))
 
 
-@pytest.mark.parametrize(("cohort", "n_samples"), [("cmipb_2022", 1), ("tcga_kich", 30)])
+@pytest.mark.parametrize(
+    ("cohort", "n_samples"), [("cmipb_2022", 1), ("tcga_kich", 30), ("tcga_kich", 1), ("tcga_lusc", 1)]
+)
 def test_a_short_table_or_a_tumour_with_few_immune_cells_is_not_refused(real, of_bed, cohort, n_samples):
     bulk = deconvolved(real(f"bed/cohorts/{cohort}")[:n_samples], of_bed("hao"))
     assert (bulk.obs["blade_unexplained"].mean() > 0.7) == cohort.startswith("tcga")
+
+
+def test_a_short_signature_describes_tumours_but_not_brain(real, data_dir):
+    table = pd.read_csv(data_dir / "files" / "TIL10_signature.txt", sep="\t", index_col=0)
+    signature = scsig.pp.reference_from_profiles(table)
+    for n_samples in (1, 12):
+        assert deconvolved(real("bed/cohorts/tcga_kich")[:n_samples], signature).obs["blade_unexplained"].mean() > 0.7
+        with pytest.raises(ValueError, match="does not describe these samples"):
+            deconvolved(real("bed/cohorts/brain_recide_snsum")[:n_samples], signature)
 
 
 @pytest.mark.parametrize("n_foreign", [2, 9, 18])

@@ -72,6 +72,11 @@ def learn(problem: Problem, known_open: Floats) -> Lesson:
         lesson = _learn_from(problem, *representatives(telling, eligible), known_open)
         if detector is None or detector.describes(cohort, lesson.teachers, lesson.centre.shares):
             return lesson
+        # Lymphocytes among otherwise foreign cells, as in a tumour, show open content where its own signs are too weak.
+        if detector.sees_lymphocytes(cohort, lesson.teachers):
+            lesson = _learn_from(problem, lesson.teachers, lesson.odd, known_open, has_open=True)
+            if detector.describes(cohort, lesson.teachers, lesson.centre.shares):
+                return lesson
         # Where most samples are of another tissue, the few that the reference describes were taken for the odd ones.
         eligible = lesson.odd & ~cohort.failed
         if eligible.sum() < 2:
@@ -79,7 +84,7 @@ def learn(problem: Problem, known_open: Floats) -> Lesson:
     raise UndescribedError
 
 
-def _learn_from(problem: Problem, teachers: Ints, odd: Bools, known_open: Floats) -> Lesson:
+def _learn_from(problem: Problem, teachers: Ints, odd: Bools, known_open: Floats, *, has_open: bool = False) -> Lesson:
     cohort, columns, components = problem.cohort, problem.columns, problem.components
     model, merits = problem.prepared
     samples = cohort.take(columns, teachers)
@@ -88,7 +93,7 @@ def _learn_from(problem: Problem, teachers: Ints, odd: Bools, known_open: Floats
         raise ValueError(f"Only {len(usable)} usable genes are expressed: too few for so many cell types.")
     model, samples = model.of_genes(usable), samples.of_genes(usable)
     is_open, known = components.is_open, np.flatnonzero(np.isfinite(known_open))
-    needed = 0 if len(known) else presence.needed_signs(components, len(teachers), problem.blood.share)
+    needed = 0 if has_open or len(known) else presence.needed_signs(components, len(teachers), problem.blood.share)
     fit = fit_cohort(model, samples, merits[usable], needed)
     columns, open_rna = columns[usable[fit.genes]], np.ones(1)
     if len(known):

@@ -70,10 +70,12 @@ CLEAR_MARKER_VARIATION = 0.17
 PLENTIFUL = 1.35
 
 # Whether the reference describes the samples at all
-# The mean rank of its tissue genes in the samples, over that in the reference, that is convincing by itself...
-CLEAR_TISSUE_RANK = 0.67
-# ...and their median correlation across the samples.
-CLEAR_TISSUE_COHERENCE = 0.48
+# The share of its types' markers that must be expressed, and how much more if the bulk's table leaves out nearly all.
+EXPRESSED_MARKERS, WEIGHT_OF_LEFT_OUT = 0.64, 0.35
+# A marker counts as expressed, and lymphocytes as there, from this share of what the fit expects.
+LEAST_OF_EXPECTED = 0.3
+# The lymphocytes' share of RNA that shows them in mostly unexplained samples, and in any samples.
+TRACE_OF_LYMPHOCYTES, CLEAR_LYMPHOCYTES = 0.0007, 0.01
 
 # Whether a standard type is missing from the reference
 # The correlation with a standard at which a type is the same or a close relative, and at which it is still taken for

@@ -24,10 +24,10 @@ from .._deconvolution.missing_types import borrow_missing, with_standard
 from .._deconvolution.model import Components, Model, build_model, completed
 from .._deconvolution.pseudo_count import has_pseudo_count, without_pseudo_count
 from .._deconvolution.rna_content import CellCounts, per_unit_of_rna
-from .._deconvolution.standards import Backdrop, Likeness
+from .._deconvolution.standards import Backdrop, Likeness, of_solid_tissue
 from .._reference.prior import is_apart, prior_of
 from .._reference.reference import Reference
-from ._blade_standards import likenesses_of
+from ._blade_standards import likenesses_of, standard_genes
 
 Malignant: TypeAlias = bool | str | Iterable[str] | None
 
@@ -77,11 +77,13 @@ class Aligned:
         share = blood_share(self.prior.log_mean[rows][:, is_known], backdrop.of_genes(rows))
         return BloodGenes(share, share * blood_excess(backdrop)[self.reference_rows] * (self.reference_rows >= 0))
 
-    def problem(self, *, check: bool) -> Problem:
+    def problem(self, bulk_genes: pd.Index, *, check: bool) -> Problem:
         """Return what the engine takes. With ``check``, it asks whether the reference describes the samples."""
         listed = self._columns_of(np.flatnonzero(self.reference_rows >= 0))
-        backdrop = Backdrop.of(self.likenesses, len(listed))
-        detector = Detector.of(self.prior.log_mean[:, : len(self.totals)], backdrop, listed) if check else None
+        detector, likeness = None, of_solid_tissue(self.likenesses)
+        if check:
+            of_standards = standard_genes(likeness.standards, bulk_genes)[1]
+            detector = Detector.of(self.prior.log_mean[:, : len(self.totals)], listed, likeness, of_standards)
         is_apart = (self.components.is_apart & self.components.is_type)[: self.prior.log_mean.shape[1]]
         prior, filled = with_markers_of_apart(self.prior, self.likenesses, is_apart)
         columns = self.allowed[np.isin(self.allowed, np.append(self.columns, listed[filled]))]
