@@ -19,6 +19,7 @@ _MOST_STEPS, _TOLERANCE = 30, 1e-6  # The latter is a squared error, in prior SD
 _LARGEST_MOVE = 4.0  # On the log scale.
 _LEAST_IN_TUMOUR = 0.04  # Of the bulk's expression of a gene, per unit of RNA. Chosen on mixtures of tumours' states.
 _READS_IN_TUMOUR = 2.0  # What a pure tumour is expected to add to any gene. Chosen on the same mixtures.
+_PATIENT_WIDENING = 2.0  # Of a tumour's variance between patients, against that in the fractions. Chosen likewise.
 _USUAL_CONTRAST = 0.8  # The log SD of a gene between types, markers aside. Chosen on sorted cells and mixtures.
 _ORDINARY_SWING = 0.7  # Of a type's log amount between samples, so twofold. Chosen on sorted cells and mixtures.
 
@@ -50,10 +51,12 @@ class CohortProfiles:
             plain_mixture(model), profiles=profiles, offset=offset, shared_variance=shared_variance(centre.mismatch)
         )
         amounts, usual = amounts.astype(np.float32), np.exp(self._lesson.learnt.prior.centre, dtype=np.float32)
-        parts = _sample_parts(samples, mixture, amounts, model.components)
+        expected = amounts.T[:, :, None] * profiles[:, None, :]
         known = ~model.components.is_open
-        parts[known] = _with_state(parts[known], profiles[known], amounts[:, known], usual[known], centre.mismatch)
-        return parts
+        expected[known] = _with_state(
+            expected[known], profiles[known], amounts[:, known], usual[known], centre.mismatch
+        )
+        return _sample_parts(expected, samples, mixture, amounts, model.components)
 
 
 def _cohort_profiles(model: Model, samples: Samples, relative: Floats, centre: Centre) -> Mixture:
@@ -143,10 +146,11 @@ def _conjugate_gradients(times: Callable[[Floats], Floats], target: Floats) -> F
     return solution
 
 
-def _sample_parts(samples: Samples, mixture: Mixture, relative: Floats, components: Components) -> Floats:
-    """Put each sample's residual on the components that make most of the gene and vary most."""
+def _sample_parts(
+    expected: Floats, samples: Samples, mixture: Mixture, relative: Floats, components: Components
+) -> Floats:
+    """Update what is ``expected`` of each component in each sample by what the sample shows."""
     fit = residuals(samples, mixture, relative)
-    expected = relative.T[:, :, None] * mixture.profiles[:, None, :]
     # However faint a gene is in the cohort, one patient's tumour may make it.
     is_tumour = components.is_open & components.is_tumour
     purity = relative[:, is_tumour] / relative.sum(axis=1, keepdims=True)
@@ -154,7 +158,8 @@ def _sample_parts(samples: Samples, mixture: Mixture, relative: Floats, componen
     # A donor's types vary together as much as each does by itself.
     own = mixture.sample_variance[~mixture.is_open].mean(axis=0)
     of_donor = mixture.shared_variance + irregularity(mixture.shared_variance) * own
-    parts = given_departure(expected, mixture.sample_variance, of_donor, fit.value, samples.one_read)
+    variance = np.where(is_tumour[:, None], _PATIENT_WIDENING * mixture.sample_variance, mixture.sample_variance)
+    parts = given_departure(expected, variance, of_donor, fit.value, samples.one_read)
     return parts * np.exp(np.nan_to_num(mixture.offset))
 
 
@@ -172,11 +177,11 @@ def given_departure(parts: Floats, own: Floats, shared: Floats | float, departur
 
 
 def _with_state(parts: Floats, profiles: Floats, amounts: Floats, usual: Floats, mismatch: float) -> Floats:
-    """Divide the known types' ``parts`` anew in samples whose amounts are far from the ``usual`` ones.
+    """Return the known types' prior mean in each sample: their ``parts``, with the effect of the donor's state.
 
-    A large swing in composition is partly the donor's state: in sepsis T cells vanish, and the cells that remain make
-    less of the T cells' genes too. So the types that make little of a gene keep the effect of the swing's excess.
-    A state makes cells differ from the reference, so that effect is no larger than the cohort's ``mismatch`` allows.
+    Amounts far from the ``usual`` ones are a sign of such a state: in sepsis T cells vanish, and the cells that remain
+    make less of the T cells' genes too. So the types that make little of a gene follow the part of the swing that is
+    beyond the ordinary, by no more than the cohort's ``mismatch`` allows. The sum stays as it was fitted.
     """
     swing = np.log(amounts / usual)
     swing -= np.median(swing, axis=1, keepdims=True)
