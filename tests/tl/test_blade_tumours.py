@@ -133,3 +133,15 @@ def test_purifying_many_types_takes_little_more_memory_than_its_output():
     output, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 2 * output
+
+
+@pytest.mark.parametrize("malignant", [None, True])
+def test_a_tumour_is_found_among_other_cells_that_the_reference_lacks(real, data_dir, malignant):
+    # Eight very unlike samples. Red and mesothelial cells are missing too, and all types hold stray RNA of the tumour.
+    truth = pd.read_csv(data_dir / "bed/cohorts/ascites_schelker_scsum_truth.csv", index_col=0)["Cancer Cells"]
+    profiles = real("bed/references/ovary_hippen_ref")
+    reference = scsig.pp.reference_from_profiles(profiles[profiles.obs["cell_type"] != "Epithelial cells"].copy())
+    bulk = scsig.tl.blade(real("bed/cohorts/ascites_schelker_scsum"), reference, malignant=malignant, copy=True)
+    found = scsig.get.fractions(bulk, kind="rna")["malignant"] if malignant else bulk.obs["blade_unexplained"]
+    assert found.corr(truth) > 0.7
+    assert (found - truth).abs().mean() < 0.75 * truth.mean()

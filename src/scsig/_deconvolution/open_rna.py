@@ -29,8 +29,8 @@ def open_rna_per_unit(fit: CohortFit, model: Model, pooled: Samples, totals: Flo
     units, components = fit.amounts.sum(axis=1), model.components
     share, total = fit.amounts @ components.is_added / units, totals / units
     known = _known_share_of_rna(model, pooled, fit.centre)
-    # A borrowed type has a whole profile, so only the open part is expected to tilt the line.
-    open_part = np.mean(fit.amounts @ components.is_open / units) / share.mean()
+    # A borrowed type has a whole profile, so only the open part is expected to tilt the line, as far as it shows.
+    open_part = np.mean(fit.amounts @ components.is_open / units) / share.mean() * min(fit.signs.of_known_types, 1)
     expected_slope = open_part * ((1 - known) / share.mean() - known / (1 - share.mean()))
 
     from_mean, excess = share - share.mean(), total / total.mean() - 1

@@ -15,7 +15,7 @@ from .inputs import Samples
 from .model import Components, Model
 from .signatures import has_only_markers
 
-_OWN_MARKERS, _FEW_GENES = 30, 60
+_OWN_MARKERS, _MARKERS_OF_ONE_KIND, _FEW_GENES = 30, 20, 60
 _FEW_SAMPLES = 3  # Too few to show variation.
 _NOTABLE_SHARE = 0.3
 
@@ -33,13 +33,17 @@ class Signs:
     @property
     def is_plentiful(self) -> bool:
         """Whether the content is a main part of the samples. Its own markers cannot show that by themselves."""
-        main = self.deficit**2 + self.displacement**2
-        return main + min(self.own_markers**2, main) > priors.PLENTIFUL
+        return min(self.total, 2 * self.of_known_types) > priors.PLENTIFUL
+
+    @property
+    def of_known_types(self) -> float:
+        """The sum of the squares of those signs that the known types' markers give."""
+        return self.deficit**2 + self.displacement**2
 
     @property
     def total(self) -> float:
         """The sum of the signs' squares."""
-        return self.deficit**2 + self.displacement**2 + self.own_markers**2
+        return self.of_known_types + self.own_markers**2
 
     def doubtful_share(self, n_samples: int) -> float:
         """Return the trial's share if it is large and few samples leave it in doubt, and otherwise 0."""
@@ -82,12 +86,23 @@ def signs_of(
     # Its own markers are the genes that lie furthest above every known type, in counts per million.
     mean = pooled.expression[0] / np.exp(centre.trend * model.abundance) / np.exp(centre.log_amounts).sum()
     excess = (mean + 1) / (known.max(axis=0) + 1) * (mean > np.median(mean))
-    genes = np.argsort(-excess, kind="stable")[:_OWN_MARKERS]
+    genes = np.argsort(-excess, kind="stable")[: 2 * _OWN_MARKERS]
     own = np.log(samples.expression[:, genes] + samples.one_read + 0.02 * pooled.expression[:, genes])
-    variation = np.median(_centred(own), axis=1).std() * coherence(own)
-    signs = np.array([deficit, displacement / priors.CLEAR_DISPLACEMENT, variation / priors.CLEAR_MARKER_VARIATION])
+    signs = np.array([deficit, displacement / priors.CLEAR_DISPLACEMENT, _marker_sign(own)])
     # Among a few dozen genes, the noise of single ones shows as any of these signs.
     return Signs(float(open_shares.mean()), *signs / (1 + (_FEW_GENES / len(mean)) ** 2))
+
+
+def _marker_sign(log_expression: Floats) -> float:
+    """Measure how far the open component's markers, best first, rise and fall together.
+
+    Where they are of several kinds of cell, only a part of them does. Being chosen for it, that part must vary more.
+    """
+    centred = _centred(log_expression)
+    pattern = np.linalg.svd(centred, full_matrices=False).Vh[0]
+    of_one_kind = centred[:, np.argsort(-pattern * np.sign(pattern.sum()))[:_MARKERS_OF_ONE_KIND]]
+    groups = (centred[:, :_OWN_MARKERS], priors.CLEAR_MARKER_VARIATION), (of_one_kind, priors.CLEAR_CHOSEN_VARIATION)
+    return max(np.median(group, axis=1).std() * coherence(group) / clear for group, clear in groups)
 
 
 def coherence(log_expression: Floats) -> float:

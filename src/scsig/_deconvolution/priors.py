@@ -64,8 +64,8 @@ MARKER_SHIFT_PER_TREND = 2.0
 SAMPLES_FOR_HALF_THE_SIGNS = 4.0
 # The typical spread between samples, on the log scale, that is convincing by itself: in the known types' share...
 CLEAR_DISPLACEMENT = 0.2
-# ...and in the pattern that its own markers share, times their correlation.
-CLEAR_MARKER_VARIATION = 0.17
+# ...and in the pattern that its own markers share, times their correlation: the best of them, or a chosen part.
+CLEAR_MARKER_VARIATION, CLEAR_CHOSEN_VARIATION = 0.17, 0.6
 # The sum of the squared signs from which its whole profile is learnt. From 1 upwards, it is there.
 PLENTIFUL = 1.35
 
