@@ -58,3 +58,20 @@ def test_a_ready_made_reference_brings_its_own():
     scsig.tl.blade(bulk, blood, purify=False)
     expected = blood.obs.set_index("cell_type")["rna_per_cell"][content(bulk).index]
     np.testing.assert_allclose(content(bulk), expected / expected.mean(), rtol=1e-5)
+
+
+def test_neurons_are_expected_to_hold_more_rna_than_glia(real):
+    reference = scsig.pp.reference_from_profiles(real("bed/references/brain_allen_ref"))
+    per_cell = content(scsig.tl.blade(real("bed/cohorts/brain_recide_snsum"), reference, purify=False, copy=True))
+    assert 2 < per_cell["L2 3 IT"] / per_cell["Oligodendrocyte"] < 6
+
+
+def test_a_type_of_few_cells_is_not_taken_for_a_large_one(real):
+    cells = real("cells/pancreas")
+    cells = cells[(cells.obs["study"] == "indrop") & cells.obs["cell_type"].isin(["alpha", "beta", "acinar", "ductal"])]
+    is_kept = (cells.obs["cell_type"] != "alpha") | (cells.obs.groupby("cell_type", observed=True).cumcount() < 3)
+    samples = scsig.pp.pseudobulk(cells[is_kept].copy(), "cell_type")
+    del samples.obs["n_cells"]  # Without counts per cell, only the prior speaks.
+    bulk = AnnData(cells.to_df().sum().to_frame("all").T)
+    per_cell = content(scsig.tl.blade(bulk, scsig.tl.fit_multilevel(samples, copy=True), purify=False, copy=True))
+    assert per_cell["alpha"] / per_cell["beta"] == pytest.approx(1, abs=0.15)

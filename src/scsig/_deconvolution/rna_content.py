@@ -1,15 +1,17 @@
 """RNA per cell of each type, which turns shares of RNA into fractions of cells.
 
 A type that expresses like a standard one, such as a monocyte, is expected to hold as much RNA. Any other gets a wide
-prior. The reference's counts per cell then update both. Counts also reflect how deeply a type was sequenced and which
-cells passed quality control. Those errors are independent between types, while true content is alike in types that
-express alike, so a Gaussian process over expression distance separates the two.
+prior, which is higher if it expresses many more genes than the others, as a neuron does. The reference's counts per
+cell then update both. Counts also reflect how deeply a type was sequenced and which cells passed quality control. Those
+errors are independent between types, while true content is alike in types that express alike, so a Gaussian process
+over expression distance separates the two.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import entr
 
 from .._arrays import Bools, Floats, Ints
 from .inputs import Prior
@@ -22,6 +24,9 @@ DEPTH_SD = 0.3  # Of a type's counts per cell in one study, for a cohort from an
 CELL_SD = 0.5  # Of one cell's counts.
 REACH = 3.0  # In median squared distances between types.
 _STUDY_VARIANCE = 100.0  # Leaves each study's depth free.
+USUAL_VARIETY = 0.1  # Up to this log ratio, types differ in their number of genes whatever their size.
+_DOMINANT_GENES, _GENES_OF_A_TRANSCRIPTOME = 200, 5000
+_MOST_DOUBT = 0.75  # A profile of higher mean variance rests on few cells, and is flat for want of data.
 
 
 @dataclass(frozen=True)
@@ -67,19 +72,36 @@ def borrowed(likenesses: Iterable[Likeness], is_tumour: Bools) -> tuple[Floats, 
     return mean, sd
 
 
+def excess_variety(log_mean: Floats, variance: Floats) -> Floats:
+    """Return by what log factor each type expresses more genes than the simpler ones. Tables are genes × types.
+
+    The number is the exponential of a profile's entropy, without its dominant genes, such as antibodies. A low number
+    says nothing of size, since damaged cells have it too.
+    """
+    if len(log_mean) < _GENES_OF_A_TRANSCRIPTOME:
+        return np.zeros(log_mean.shape[1])
+    is_kept = log_mean < np.partition(log_mean, -_DOMINANT_GENES, axis=0)[-_DOMINANT_GENES]
+    profiles = np.exp(log_mean) * is_kept
+    is_sure = np.sum(profiles * variance, axis=0) < _MOST_DOUBT * profiles.sum(axis=0)
+    log_genes = entr(profiles / profiles.sum(axis=0)).sum(axis=0)
+    of_simple = np.quantile(log_genes[is_sure], 0.25) if is_sure.any() else np.inf
+    return np.where(is_sure, (log_genes - of_simple - USUAL_VARIETY).clip(0), 0)
+
+
 def posterior_content(
-    loan: tuple[Floats, Floats], is_tumour: Bools, seen: CellCounts, log_mean: Floats, mismatch: float
+    loan: tuple[Floats, Floats], is_tumour: Bools, seen: CellCounts, profiles: tuple[Floats, Floats], mismatch: float
 ) -> Content:
-    """Update the `borrowed` prior with counts per cell. ``log_mean`` is genes × types, without gaps."""
+    """Update the `borrowed` prior with counts per cell. ``profiles`` are complete log means and their variances."""
     # If the bulk is on the reference's very platform, counts per cell are trusted as RNA per cell.
     trust = agreement(mismatch) ** 2
     same_study = seen.study[:, None] == seen.study
     centred = seen.log_counts_per_cell - same_study @ seen.log_counts_per_cell / same_study.sum(axis=1)
     has_loan = np.isfinite(loan[0])
-    mean = np.where(has_loan, loan[0], np.log(np.where(is_tumour, TUMOUR_CONTENT, OTHER_CONTENT)))
+    without_loan = np.where(is_tumour, np.log(TUMOUR_CONTENT), np.log(OTHER_CONTENT) + excess_variety(*profiles))
+    mean = np.where(has_loan, loan[0], without_loan)
     sd = np.where(has_loan, loan[1], max(WIDE_SD, centred.std() if len(centred) else 0))
     # Types that express alike may still differ in size.
-    prior = np.outer(sd, sd) * (_similarity(log_mean) + (0.02 + trust) * np.eye(len(sd)))
+    prior = np.outer(sd, sd) * (_similarity(profiles[0]) + (0.02 + trust) * np.eye(len(sd)))
     if not len(centred):
         return Content(mean, prior, "prior")
     noise = DEPTH_SD**2 * (1 - trust) + CELL_SD**2 / seen.n_cells

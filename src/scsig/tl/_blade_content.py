@@ -23,8 +23,9 @@ def content_of(source: Source, reference: Reference, aligned: Aligned, mismatch:
         return Content(np.log(totals), np.zeros((len(totals), len(totals))), "moments")
     is_tumour = aligned.components.is_open[: len(totals)]
     loan = rna_content.borrowed(aligned.likenesses, is_tumour)
-    complete = reference.mean[np.isfinite(reference.mean).all(axis=1)]
-    return rna_content.posterior_content(loan, is_tumour, aligned.cell_counts, complete, mismatch)
+    complete = np.isfinite(reference.mean).all(axis=1)
+    profiles = reference.mean[complete], reference.own_variance[complete]
+    return rna_content.posterior_content(loan, is_tumour, aligned.cell_counts, profiles, mismatch)
 
 
 def given_content(given: Mapping[str, float] | pd.Series, needed: pd.Index, cell_types: pd.Index) -> Content:
