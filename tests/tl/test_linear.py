@@ -31,6 +31,15 @@ def test_svr_matches_cibersortx(data_dir):
     np.testing.assert_allclose(found[signature.columns], expected[signature.columns], atol=1e-4)
 
 
+def test_svr_of_many_types_agrees_with_libsvm(monkeypatch):
+    bulk, log_mean, _ = scsig.datasets.blade_simulation(n_samples=3, n_genes=100, n_types=30, sigma=0.3)
+    bulk.X *= 100
+    found = fractions(bulk, signature := 100 * np.exp(log_mean), "svr")
+    monkeypatch.setattr("scsig._papers.linear._MOST_TYPES_FOR_LIBSVM", 30)
+    by_libsvm = fractions(bulk, signature, "svr")
+    assert 0 < (found - by_libsvm).abs().max(axis=None) < 1e-3
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_recovers_fractions_whatever_the_order_unit_or_storage(mixed, method):
     bulk, signature = mixed

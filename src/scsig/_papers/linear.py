@@ -4,9 +4,11 @@ import numpy as np
 from scipy.optimize import nnls
 
 from .._arrays import Floats, Ints
+from .interior_point import exact_svr_weights
 
 _NUS = (0.25, 0.5, 0.75)
 _COSINE_OF_TWINS = 0.999
+_MOST_TYPES_FOR_LIBSVM = 25
 
 
 def non_negative_least_squares(signature: Floats, mixture: Floats) -> Floats:
@@ -47,12 +49,19 @@ def linear_least_squares(signature: Floats, mixture: Floats) -> Floats:
 
 def support_vector_regression(signature: Floats, mixture: Floats) -> Floats:
     """Fit linear ν-SVR at three values of ν, and keep the weights with the lowest error (CIBERSORT)."""
-    from sklearn.svm import NuSVR
-
     signature, mixture = _standardised(signature), _standardised(mixture)
-    fits = [np.maximum(NuSVR(nu=nu, kernel="linear").fit(signature, mixture).coef_[0], 0) for nu in _NUS]
+    fits = [np.maximum(_svr_weights(signature, mixture, nu), 0) for nu in _NUS]
     candidates = [weights / weights.sum() for weights in fits if weights.any()]
     return min(candidates, key=lambda weights: np.linalg.norm(signature @ weights - mixture), default=fits[0])
+
+
+def _svr_weights(signature: Floats, mixture: Floats, nu: float) -> Floats:
+    # libsvm stops where CIBERSORT does, a little short of the optimum. Past this size it takes up to a million steps.
+    if signature.shape[1] > _MOST_TYPES_FOR_LIBSVM:
+        return exact_svr_weights(signature, mixture, nu)
+    from sklearn.svm import NuSVR
+
+    return NuSVR(nu=nu, kernel="linear").fit(signature, mixture).coef_[0]
 
 
 def _standardised(values: Floats) -> Floats:
