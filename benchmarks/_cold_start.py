@@ -5,9 +5,10 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 
 import pandas as pd
-from _common import DATA, ROOT, seconds
+from _common import DATA, ROOT
 
 CHAIN = """
 import scsig
@@ -30,13 +31,21 @@ with tempfile.TemporaryDirectory() as out:
 PROGRAMS = {"`import anndata` alone": "import anndata", "The chain": CHAIN, "`scsig deconvolve`": COMMAND}
 
 
+def run(code, cache):
+    """Return the seconds from the start of a process to its result, and to its end."""
+    command, start = [sys.executable, "-c", f"{code}\nimport time; print(time.time())"], time.time()
+    printed = subprocess.check_output(command, env=os.environ | {"NUMBA_CACHE_DIR": cache})
+    return float(printed.split()[-1]) - start, time.time() - start
+
+
 def first_and_later_run(code):
     with tempfile.TemporaryDirectory() as empty:
-        options = {"env": os.environ | {"NUMBA_CACHE_DIR": empty}, "stdout": subprocess.DEVNULL, "check": True}
-        return [seconds(lambda: subprocess.run([sys.executable, "-c", code], **options), repeats=1) for _ in range(2)]
+        return [*run(code, empty), run(code, empty)[0]]
 
 
 def cold_start():
     compileall.compile_dir(ROOT / "src", quiet=1)  # As pip does when it installs.
     rows = {name: first_and_later_run(code) for name, code in PROGRAMS.items()}
-    return pd.DataFrame.from_dict(rows, orient="index", columns=["first run (s)", "later runs (s)"])
+    return pd.DataFrame.from_dict(
+        rows, orient="index", columns=["first result (s)", "with Python's exit", "later runs (s)"]
+    )

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import overload
 from tqdm import tqdm
 
 from ._sources import fingerprint
@@ -45,7 +44,8 @@ def kernel(function: Function) -> Function:
 
     compiled = _cached(function)
     # Other kernels get a version that Python cannot call. The code to unpack Python's arguments is slow to compile.
-    overload(call, jit_options=_KERNEL_OPTIONS, strict=False)(lambda *_: function)
+    for_kernels = numba.njit(no_cpython_wrapper=True, **_KERNEL_OPTIONS)(function)
+    vars(call).update(for_kernels=for_kernels, _numba_type_=numba.typeof(for_kernels))
     return cast("Function", call)
 
 
@@ -67,6 +67,9 @@ def _without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # Class what numba made as old, or each generation's search would visit it.
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 
