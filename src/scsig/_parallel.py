@@ -44,7 +44,8 @@ def kernel(function: Function) -> Function:
 
     compiled = _cached(function)
     # Other kernels get a version that Python cannot call. The code to unpack Python's arguments is slow to compile.
-    for_kernels = numba.njit(no_cpython_wrapper=True, **_KERNEL_OPTIONS)(function)
+    for_kernels = numba.njit(**_KERNEL_OPTIONS | {"no_cpython_wrapper": True})(function)
+    # numba looks for `_numba_type_` on what a kernel calls. It holds the function weakly, so `call` must keep it.
     vars(call).update(for_kernels=for_kernels, _numba_type_=numba.typeof(for_kernels))
     return cast("Function", call)
 
