@@ -31,6 +31,12 @@ def test_svr_matches_cibersortx(data_dir):
     np.testing.assert_allclose(found[signature.columns], expected[signature.columns], atol=1e-4)
 
 
+def test_logarithms_on_both_sides_are_refused_in_a_small_panel(mixed):
+    bulk, signature = mixed
+    with pytest.raises(ValueError, match="looks log-normalised"):
+        fractions(AnnData(np.log2(1 + bulk.to_df())), np.log2(1 + signature), "nnls")
+
+
 def test_svr_of_many_types_agrees_with_libsvm(monkeypatch):
     bulk, log_mean, _ = scsig.datasets.blade_simulation(n_samples=3, n_genes=100, n_types=30, sigma=0.3)
     bulk.X *= 100

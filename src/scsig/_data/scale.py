@@ -25,8 +25,8 @@ _MEDIAN_OF_SHALLOW_COUNTS = 2
 _ROWS_TO_GLANCE_AT = 200
 # Logarithms flatten a profile: its top genes stand out less than this share of how far they do in linear values.
 _FLAT_BULK, _FLAT_SIGNATURE = 0.5, 0.7
-# Among the higher half of a transcriptome's genes, the top ones are dozens of times the median. Logarithms are not.
-_GENES_OF_A_TRANSCRIPTOME, _FLAT_TRANSCRIPTOME = 5000, 4
+# Among the higher half of a sample's genes, the top ones are dozens of times the median. Logarithms are not.
+_FLAT_GENES = 4
 # The share of a sample's total that rounding or batch correction may leave below zero. Scaled data has far more.
 _MOST_NEGATIVE_SHARE = 0.01
 
@@ -129,13 +129,13 @@ def require_linear_signature(profiles: Floats, samples: Floats) -> None:
         )
 
 
-def require_linear_transcriptomes(samples: Floats, source: Source, layer: str | None) -> None:
-    """Refuse samples of thousands of genes that are small and flat, for when no linear profile can be compared."""
+def require_uneven(samples: Floats, profiles: Floats, source: Source, layer: str | None) -> None:
+    """Refuse samples that are small and flat, where the signature's ``profiles`` may be logarithms too."""
     profile = np.nan_to_num(samples[:_ROWS_TO_GLANCE_AT]).mean(axis=0)
     expressed, seen = profile[profile > 0], ValueRange.of(samples[:_ROWS_TO_GLANCE_AT])
-    if len(expressed) < _GENES_OF_A_TRANSCRIPTOME or not seen.could_be_logarithms() or seen.maximum <= 1:
+    if not (seen.could_be_logarithms() and seen.maximum > 1 and 1 < profiles.max() <= _LARGEST_LOG):
         return
-    if _dynamic_range(expressed[expressed >= np.median(expressed)]) < np.log(_FLAT_TRANSCRIPTOME):
+    if _dynamic_range(expressed[expressed >= np.median(expressed)]) < np.log(_FLAT_GENES):
         raise _not_linear(str(seen.why_not_counts()), source, layer)
 
 

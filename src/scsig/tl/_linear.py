@@ -12,7 +12,7 @@ from .._data import keys, storage
 from .._data.deconvolved import CELLS, FRACTIONS, RNA
 from .._data.genes import match_genes
 from .._data.messages import listing, require_choice, warn
-from .._data.scale import require_linear, require_linear_signature, require_linear_transcriptomes
+from .._data.scale import require_linear, require_linear_signature, require_uneven
 from .._data.source import Data, Source
 from .._papers import linear
 from .._parallel import map_blocks
@@ -106,7 +106,7 @@ def deconvolve_linear(
     shared = signature.iloc[match.reference]
     mixtures, profiles = expression[:, match.data].astype(float), shared.to_numpy()
     require_linear(mixtures, profiles.mean(axis=1), source, layer)
-    require_linear_transcriptomes(expression, source, layer)
+    require_uneven(expression, profiles, source, layer)
     require_linear_signature(profiles, mixtures)
     mixtures = mixtures.clip(min=0)
     _warn_of_unidentified_types(shared)
