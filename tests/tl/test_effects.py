@@ -251,6 +251,13 @@ def test_a_few_large_decreases_among_smaller_ones_are_in_their_intervals():
     assert large["upper"].median() < -1
 
 
+def test_intervals_hold_the_truth_where_every_change_is_a_large_decrease():
+    world = World(n_samples=80, seed=18).change(np.arange(300, 500), ["B"], -5)
+    calls = world.calls(world.bulk(purify="cohort")).query("truth != 0")
+    assert len(calls) > 150
+    assert calls.eval("lower <= truth <= upper").mean() >= 0.85
+
+
 def partly_paired(seed, n_pairs):
     """Forty samples, of which the first are pairs. Donors differ, and in a tenth of the genes very much."""
     world, index = World(n_samples=40, seed=seed), np.arange(40)

@@ -8,6 +8,7 @@ from scipy.special import ndtr
 from ..._arrays import Bools, Floats
 from . import priors
 from .evidence import Evidence
+from .shapes import tilt
 
 _ROUNDS = 60
 _EDGES = np.r_[priors.FOLDS[0], (priors.FOLDS[1:] + priors.FOLDS[:-1]) / 2, priors.FOLDS[-1]]
@@ -121,10 +122,14 @@ def _mirrored(counts: Floats) -> Floats:
 
 
 def _fold_error() -> Floats:
-    """Return folds × folds: what a type's fold may be, given what it seems. No number of genes reduces this error."""
-    sizes = priors.FOLDS[:, None]
-    near = np.exp(-(np.log(np.abs(priors.FOLDS / sizes)) ** 2) / (2 * priors.FOLD_ERROR**2))
-    near *= (priors.FOLDS * sizes > 0) * priors.FOLD_WIDTHS / np.abs(priors.FOLDS)
+    """Return folds × folds: what a type's fold may be, given what it seems. No number of genes reduces this error.
+
+    It comes from the type's share of the genes, and so scales what the bulk shows of the fold, the `tilt`. That levels
+    off as one group's expression nears zero, where a small error in the share leaves a far larger fold open.
+    """
+    shown = np.log(np.abs(tilt(priors.FOLDS)))
+    near = np.exp(-((shown - shown[:, None]) ** 2) / (2 * priors.FOLD_ERROR**2))
+    near *= (priors.FOLDS * priors.FOLDS[:, None] > 0) * priors.FOLD_WIDTHS / np.abs(priors.FOLDS)
     return near / near.sum(axis=1, keepdims=True)
 
 

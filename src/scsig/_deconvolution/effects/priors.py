@@ -26,7 +26,7 @@ UNKNOWN_PROFILE_SD = 1.5  # Where the reference has not measured the gene.
 COMPOSITION_ERROR = 0.05  # Of the change in a gene that composition explains, this share may be wrong.
 MOST_SAMPLES_FOR_PROFILES = 100  # More tell no better how a gene follows the fractions, whose errors then dominate.
 SHARE_ERROR = 0.2  # Log SD of a type's share of a gene, however many samples there are.
-FOLD_ERROR = 0.12  # Relative error of all of a type's log fold changes, if its share is too high or too low throughout.
+FOLD_ERROR = 0.12  # Relative error of all of a type's changes, if its share is too high or too low throughout.
 SPILL_SD = 0.35  # Log fold change that a type seems to have when a similar type changes.
 
 # Noise.
