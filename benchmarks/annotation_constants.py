@@ -28,6 +28,7 @@ from scipy.special import expit
 
 from scsig._annotation import constants
 from scsig._annotation.confidence import Doubts, signs_of_absence
+from scsig._annotation.missing_relative import chance_of_missing_relative
 from scsig._annotation.model import fit_model
 from scsig._data.source import Source
 from scsig._reference.reference import load_reference
@@ -158,7 +159,10 @@ class Labelled:
 
     def loss_and_slope(self, of_rivals, of_conflict, of_relative):
         doubts, (rivals, conflict) = self.doubts, self.doubts.odds(of_rivals, of_conflict)
-        total, relative = (rivals + conflict).sum(axis=1, keepdims=True), expit(doubts.relative @ of_relative)
+        total, relative = (
+            (rivals + conflict).sum(axis=1, keepdims=True),
+            chance_of_missing_relative(doubts.relative, of_relative),
+        )
         of_group = ((rivals + conflict) * self.in_group).sum(axis=1, keepdims=True) / total
         confidence = (self.known * (1 - relative) * of_group[:, 0]).clip(1e-6, 1 - 1e-6)
         by_confidence = self.share / (~self.right - confidence)
@@ -166,7 +170,7 @@ class Labelled:
         return -self.share * np.log(np.where(self.right, confidence, 1 - confidence)).sum(), np.r_[
             np.tensordot(doubts.rivals, by_odds * rivals * doubts.distinctness),
             np.tensordot(doubts.conflict, by_odds * conflict),
-            -by_confidence * confidence * relative @ doubts.relative,
+            -by_confidence * confidence * expit(doubts.relative @ of_relative) @ doubts.relative,
         ]
 
 

@@ -15,6 +15,7 @@ from scipy.special import expit, logit, softmax
 from .._arrays import Floats, Ints
 from . import constants
 from .markers import ExclusiveMarkers, Markers
+from .missing_relative import chance_of_missing_relative
 from .relatives import Relatives
 
 Weights = tuple[float, ...]
@@ -55,7 +56,8 @@ class Doubts:
 
     def chances(self, of_rivals: Weights, of_conflict: Weights, of_relative: Weights) -> Floats:
         """Return cells × (types + 1): the chance of each type, and last that of a relative that the reference lacks."""
-        odds, relative = np.add(*self.odds(of_rivals, of_conflict)), expit(self.relative @ of_relative)[:, None]
+        odds = np.add(*self.odds(of_rivals, of_conflict))
+        relative = chance_of_missing_relative(self.relative, of_relative)[:, None]
         return np.hstack([(1 - relative) * odds / odds.sum(axis=1, keepdims=True), relative])
 
 

@@ -42,10 +42,11 @@ UNKNOWN_WEIGHTS = (-6.98, 11.78, 0.74, 1.15, 1.12, -0.46, 20.27, -2.2, 1.48, -0.
 ABSENCE_WEIGHTS = (6.55, 2.01, 2.29)
 
 # The log odds of a rival type against the label: weights on `Doubts.rivals`, and on `Doubts.conflict`.
-CONFIDENCE_WEIGHTS = (-1.72, 0.46, 0.39, 0.26, -3.42, 4.24, 4.24, 2.07)
-CONFLICT_WEIGHTS = (-6.05, 9.79, -3.14, -5.55)
+CONFIDENCE_WEIGHTS = (-1.77, 0.45, 0.39, 0.24, -3.57, 4.28, 4.23, 1.96)
+CONFLICT_WEIGHTS = (-6.12, 9.9, -3.17, -5.64)
 # The log odds that a label's cells are of a relative that the reference lacks: weights on `signs_of_missing_relative`.
-MISSING_RELATIVE_WEIGHTS = (-4.72, -4.51, 8.47, 4.37, -3.62)
+MISSING_RELATIVE_WEIGHTS = (-6.55, -3.64, 9.4, 6.51, -4.81)
+TRACELESS_RELATIVE = 0.15  # The chance that a query of one type is of such a relative, with no sign of it.
 SMALLEST_LEAD = 15.0  # Added to the typical lead between two types, so that none is sure between look-alikes.
 TWIN_DISTANCE = 0.008  # Types that are closer than this share of the median distance are much like a toss of a coin.
 SURE = 0.9  # The confidence at which a parent is precise enough.

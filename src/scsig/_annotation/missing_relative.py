@@ -6,6 +6,7 @@ So the fewer other types a query has, the more doubt is left.
 """
 
 import numpy as np
+from scipy.special import expit
 
 from .._arrays import Floats, Ints
 from . import constants
@@ -14,6 +15,7 @@ from .relatives import Relatives
 from .unknown import Evidence
 
 _N_EXCLUSIVE_MARKERS = 5
+_NARROW = 0.25  # The breadth of a query at which the doubt about a traceless relative has fallen to 37%.
 
 
 def signs_of_missing_relative(labels: Evidence, n_cells: Ints, relatives: Relatives) -> Floats:
@@ -21,13 +23,19 @@ def signs_of_missing_relative(labels: Evidence, n_cells: Ints, relatives: Relati
     used, share = n_cells > 0, n_cells / n_cells.sum()
     signs = np.zeros((len(n_cells), len(constants.MISSING_RELATIVE_WEIGHTS)), dtype=np.float32)
     signs[:, 0] = 1
-    # How far apart the types of two random cells are: 0 in a query of one type, and about 0.6 in blood.
+    # The query's breadth is how far apart the types of two random cells are: 0 for one type, about 0.6 for blood.
     signs[:, 1] = share @ np.minimum(relatives.distance / relatives.typical, 1) @ share
     signs[used, 2] = _share_lost(labels.shortfall(), labels.marker_height(), constants.N_DEFINING_GENES)
     signs[used, 3] = _share_lost(labels.shortfall(), exclusiveness(relatives.expected)[used], _N_EXCLUSIVE_MARKERS)
     # Below 0, genes that the type does not make take up the cells' reads.
     signs[used, 4] = np.log(labels.size)
     return signs
+
+
+def chance_of_missing_relative(signs: Floats, weights: tuple[float, ...]) -> Floats:
+    """Weigh the signs. Some relatives leave none, so a query of one type can never rule them all out."""
+    traceless = constants.TRACELESS_RELATIVE * np.exp(-((signs[:, 1] / _NARROW) ** 2))
+    return traceless + (1 - traceless) * expit(signs @ weights)
 
 
 def _share_lost(shortfall: Floats, height: Floats, n_markers: int) -> Floats:
