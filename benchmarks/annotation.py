@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import scanpy as sc
 from _annotation_cases import (
+    CONFIDENT,
     GROUPS,
     LEAST_TO_LEAVE_OUT,
     LEAST_TO_SCORE,
@@ -22,6 +23,7 @@ from _annotation_cases import (
     calibration_error,
     cases,
     cells,
+    close_relatives,
     halves,
     left_out,
     simulated,
@@ -29,20 +31,21 @@ from _annotation_cases import (
 )
 from _annotators import N_MARKERS, PEERS, VERSIONS, log_normalised
 from _common import table, write_page
-from sklearn.metrics import roc_auc_score
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+from sklearn.model_selection import cross_val_predict
 
 import scsig
 
 SEEDS = range(3)
-SHALLOW, FEW, CONFIDENT = 100, 10, 0.8
+SHALLOW, FEW = 100, 10
 # The query, what the reference lacks, the authors' names of two types, the reference's name of the second, and markers.
 _MONOCYTES = ((), "FCGR3A+ Monocytes", "CD14+ Monocytes", "CD14+ Mono", ["FCGR3A", "MS4A7", "VMO1"])
 DISPUTES = [
     ("kang", *_MONOCYTES),
     ("kang_interferon", *_MONOCYTES),
     ("kang_interferon", ("NK",), "NK cells", "CD8 T cells", "CD8 T", ["CD3D", "CD3E", "CD3G"]),
-    ("hao", (), "T cells CD8", "T cells CD4 conv", "Naive CD4 T", ["CCL5", "GNLY"]),
-    ("hao", (), "T cells CD8", "T cells CD4 conv", "Naive CD4 T", ["CD8A"]),
 ]
 
 
@@ -169,15 +172,53 @@ def unknown_rates(case):
         }
 
 
+def missing_relatives(case):
+    for name in close_relatives(case):
+        lacking = replace(case, without=(name,))
+        missing = lacking.known_and_missing()[1]
+        calls = pd.concat(lacking.annotate(rng=seed)[missing] for seed in SEEDS)
+        yield {
+            "left out": name,
+            "unknown": (calls["scsig_cell_type"] == "unknown").mean(),
+            "confidently misnamed": confidently_named(calls).mean(),
+            "confidently misnamed, alone": confidently_named(lacking.only(missing).annotate()).mean(),
+        }
+
+
+def naive_cd8_cells(case):
+    """Return how many of the query's CD8 cells are called CD4, and how surely."""
+    cd8 = case.only(own := case.truth == "CD8")
+    calls = pd.concat(case.annotate(rng=seed)[own] for seed in SEEDS)
+    has_cd8a = np.tile(np.ravel(cd8.query[:, "CD8A"].X.sum(axis=1)) > 0, len(SEEDS))
+    as_cd4 = case.grouped(calls["scsig_cell_type"]) == "CD4"
+    return {
+        "called CD4": as_cd4.mean(),
+        "confidently, with a read of CD8A": (as_cd4 & confidently_named(calls) & has_cd8a).mean(),
+        "confidently, with none": (as_cd4 & confidently_named(calls) & ~has_cd8a).mean(),
+    }
+
+
+def ceiling(case):
+    """Return the accuracy of a classifier that learns from the query's own labels."""
+    scored = case.truth.notna()
+    logged = log_normalised(case.query[scored, case.query.var_names.isin(case.labelled.var_names)])
+    sc.pp.highly_variable_genes(logged, n_top_genes=1000, subset=True)
+    points, truth = PCA(30, random_state=0).fit_transform(logged.X.toarray()), case.truth[scored]
+    classifier = LogisticRegression(C=0.1, class_weight="balanced", max_iter=500)
+    return balanced_accuracy_score(truth, cross_val_predict(classifier, points, truth))
+
+
 def lopsided_queries(case):
     """Yield the accuracy on one type's cells, with the rest and alone, and on shallow cells that are mostly CD4."""
-    labels, truth = case.annotate()["scsig_cell_type"], case.truth
+    calls, truth = case.annotate(), case.truth
     for group in truth.dropna().unique():
-        alone = case.only(own := truth == group)
+        alone = case.only(own := truth == group).annotate()
         yield {
             "query": f"{group} cells",
-            "among all cells": (case.grouped(labels[own]) == group).mean(),
-            "on their own": (case.grouped(alone.annotate()["scsig_cell_type"]) == group).mean(),
+            "among all cells": (case.grouped(calls["scsig_cell_type"][own]) == group).mean(),
+            "on their own": (case.grouped(alone["scsig_cell_type"]) == group).mean(),
+            "confidence among all cells": calls["scsig_confidence"][own].mean(),
+            "confidence on their own": alone["scsig_confidence"].mean(),
         }
     random, cd4 = np.random.default_rng(0), truth == "CD4"
     thin = case.only(cd4 | (random.random(len(cd4)) < 0.1 * cd4.sum() / (~cd4).sum()))
@@ -219,6 +260,8 @@ def main():
     pairs = recalls.groupby(["data", "reference", "query"], sort=False).mean()
     unknown = pd.DataFrame(row for case in cases() for row in unknown_rates(case))
     lopsided = pd.DataFrame(row for case in cases() if case.family == "PBMC" for row in lopsided_queries(case))
+    to_hao = [case for case in cases() if case.target == "hao" and case.source != "blood_studies"]
+    from_own_labels = np.mean([ceiling(case) for case in cases() if case.family == "PBMC"])
     write_page(
         "Annotation accuracy",
         f"""
@@ -248,12 +291,14 @@ are far smaller than the atlases that CellTypist is made for, and it is not mean
 The pancreas data has 1,000 genes and few cells of its rare types.
 """,
         table(pairs.groupby("data", sort=False).mean()),
-        """
+        f"""
 ## Each pair
 
 The labels set a ceiling where `hao` is the query. A fifth of its B group are plasma cells, which the other studies lack
 and which are mostly called unknown. Over half of its CD8 cells cluster with its CD4 cells, as naive CD8 cells do, and
-the other two studies labelled their cells by cluster.
+the other two studies labelled their cells by cluster. For scale, a logistic regression that learns from the query's
+*own* labels reaches {from_own_labels:.3f} over the PBMC pairs. It is cross-validated, on 30 principal components of
+1,000 variable genes among those shared with the reference.
 """,
         table(pairs.reset_index().drop(columns="data"), index=False),
         "## Each type, among the PBMC studies",
@@ -294,20 +339,34 @@ type's name at a confidence above {CONFIDENT}. "Alone" is a query of the missing
 label by default.
 """,
         table(unknown.groupby(["data", "left out"], sort=False).mean().reset_index(), index=False),
+        """
+## Missing close relatives
+
+The same for types whose nearest relative in the reference is closer still, as means over all pairs that have them.
+"Classical" and "non-classical" are monocytes. The pancreas has about a dozen delta or gamma cells in a study.
+""",
+        table(pd.DataFrame(row for case in cases() for row in missing_relatives(case)).groupby("left out").mean()),
+        """
+## Naive CD8 cells
+
+These are shares of the CD8 cells of `hao`, over half of which are naive, and so much like naive CD4 cells. Its data has
+CD8A, but not CD8B. A cell with no read of CD8A has nothing to show what it is.
+""",
+        table(pd.DataFrame({case.source: naive_cd8_cells(case) for case in to_hao}).T.rename_axis("reference")),
         f"""
 ## Who is right where labels differ
 
 These cells get another type than their authors gave them, from `pbmc3k`, at a confidence above {CONFIDENT}. For the NK
 cells the reference lacks NK. The last three columns are counts of the genes per 10,000. Cells that are like the other
-type in these genes were perhaps put in the wrong cluster by their authors. The CD8 cells of `hao` are not: they have
-CD8A, and so are naive CD8 cells, for which the reference has no type.
+type in these genes were perhaps put in the wrong cluster by their authors.
 """,
         table(pd.DataFrame(disputed_cells()), index=False),
         """
 ## Queries of mostly one type
 
-The share of right labels, as the mean over the PBMC pairs. Calling every cell of the last row CD4 would score 0.91 or a
-little more.
+The share of right labels and their confidence, as means over the PBMC pairs. A type on its own is less sure by design,
+since it could be a relative that the reference lacks. Calling all of the shallow cells CD4 would score 0.91 or a little
+more.
 """,
         table(lopsided.groupby("query").mean()),
     )

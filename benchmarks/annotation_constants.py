@@ -79,11 +79,11 @@ class Run:
         of_states = expit(self.signs_of_unknown @ of_unknown)
         return expit(of_absence @ signs_of_absence(self.alike @ of_states, self.loosely_alike @ of_states))
 
-    def unknown(self, *weights):
-        return self.chance_of_unknown(*weights) > 0.5
+    def unknown(self, weights):
+        return self.chance_of_unknown(*weights[:2]) > 0.5
 
-    def accuracy(self, *weights):
-        labels = np.where(self.unknown(*weights), "unknown", self.types[self.label])
+    def accuracy(self, weights):
+        labels = np.where(self.unknown(weights), "unknown", self.types[self.label])
         return self.case.recall(pd.Series(labels, self.case.query.obs_names)).mean()
 
     @cached_property
@@ -120,24 +120,24 @@ class Run:
         return groups, truth.to_numpy(), truth.notna().to_numpy() | self.known_and_missing[1]
 
     @cached_property
-    def disputed(self):
-        """Mark CD4 cells that have CD8 genes. Studies that were labelled by cluster call their naive CD8 cells so."""
-        counts = sparse.csr_array(self.case.query.X)[:, self.case.query.var_names.isin(CD8_GENES)]
-        return (self.answers[1] == "CD4") & (counts.sum(axis=1) > 0) & ("hao" not in self.case.target)
+    def answers_to_fit(self):
+        """Studies labelled by cluster call naive CD8 cells CD4. One CD8 read leaves that open, and two correct it."""
+        (groups, truth, scored), query = self.answers, self.case.query
+        reads = sparse.csr_array(query.X)[:, query.var_names.isin(CD8_GENES)].sum(axis=1)
+        reads *= (truth == "CD4") & ("hao" not in self.case.target)
+        return groups, np.where(reads > 1, "CD8", truth), scored & (reads != 1)
 
-    def labelled(self, of_unknown, of_absence, to_fit=False):
-        """Return the scored cells that are not called unknown. Kinds of monocyte count where both name them."""
-        (groups, truth, scored), unknown = self.answers, self.chance_of_unknown(of_unknown, of_absence)
-        cells = np.flatnonzero(scored & ~(self.disputed & to_fit))
-        cells = cells[
-            :: len(cells) // (CELLS_OF_A_CLASS if self.case.without else CELLS_TO_CALIBRATE_ON) + 1 if to_fit else 1
-        ]
+    def labelled(self, weights, to_fit=False):
+        """Return the scored cells that are not called unknown. Kinds of monocyte count where both studies name them."""
+        groups, truth, scored = self.answers_to_fit if to_fit else self.answers
+        cells, unknown = np.flatnonzero(scored), self.chance_of_unknown(*weights[:2])
+        if to_fit:
+            cells = cells[:: len(cells) // (CELLS_OF_A_CLASS if self.case.without else CELLS_TO_CALIBRATE_ON) + 1]
         share, cells = 1 / max(len(cells), 1), cells[unknown[cells] <= 0.5]
-        label, doubts = groups[self.label[cells]], self.doubts
-        doubts = Doubts(
-            doubts.rivals[:, cells], doubts.conflict[:, cells], doubts.distinctness[cells], doubts.relative[cells]
-        )
-        return Labelled(doubts, 1 - unknown[cells], label[:, None] == groups, label == truth[cells], share)
+        rivals, conflict, distinctness, relative = vars(self.doubts).values()
+        doubts = Doubts(rivals[:, cells], conflict[:, cells], distinctness[cells], relative[cells])
+        group = groups[self.label[cells]]
+        return Labelled(doubts, 1 - unknown[cells], group[:, None] == groups, group == truth[cells], share)
 
 
 @dataclass
@@ -148,17 +148,18 @@ class Labelled:
     right: np.ndarray
     share: float  # that each cell is of its query
 
-    def confidence(self, *weights):
-        return self.known * (self.doubts.chances(*weights)[:, :-1] * self.in_group).sum(axis=1)
+    def confidence(self, weights):
+        return self.known * (self.doubts.chances(*weights[2:])[:, :-1] * self.in_group).sum(axis=1)
 
-    def gap(self, *weights):
-        return calibration_error(self.confidence(*weights), self.right)
+    def gap(self, weights):
+        return calibration_error(self.confidence(weights), self.right)
 
-    def share_sure(self, *weights):
-        return self.share * (self.confidence(*weights) > CONFIDENT).sum()
+    def share_sure(self, weights):
+        return self.share * (self.confidence(weights) > CONFIDENT).sum()
 
     def loss_and_slope(self, of_rivals, of_conflict, of_relative):
-        doubts, (rivals, conflict) = self.doubts, self.doubts.odds(of_rivals, of_conflict)
+        doubts = self.doubts
+        rivals, conflict = doubts.odds_of_rivals(of_rivals), doubts.odds_of_conflict(of_conflict)
         total, relative = (
             (rivals + conflict).sum(axis=1, keepdims=True),
             chance_of_missing_relative(doubts.relative, of_relative),
@@ -268,7 +269,7 @@ def fitted_weights(complete, lacking, close):
     of_unknown, of_absence = weights_of_unknown(runs, np.where(is_complete, TIMES_COMPLETE, 1) * by_tissue)
 
     times = [TIMES_COMPLETE_FOR_CONFIDENCE] * len(complete) + [run.times_for_confidence for run in lacking + close]
-    labelled = [run.labelled(of_unknown, of_absence, to_fit=True) for run in runs + close]
+    labelled = [run.labelled((of_unknown, of_absence), to_fit=True) for run in runs + close]
     return of_unknown, of_absence, *weights_of_confidence(labelled, np.array(times))
 
 
@@ -296,18 +297,17 @@ def main():
             runs.append([Run.of(case) for case in cases()])
     rows, rates, alone, in_use = [], [], [], [getattr(constants, name) for name in FITTED]
     for pair in dict.fromkeys(run.case.pair for run in runs[0]):
-        fitted = fitted_weights(*([run for run in own if run.case.pair != pair] for own in (complete, lacking, close)))
-        weights = fitted[:2]
-        best = max(runs, key=lambda tried: np.mean([run.accuracy(*weights) for run in tried if run.case.pair != pair]))
+        weights = fitted_weights(*([run for run in own if run.case.pair != pair] for own in (complete, lacking, close)))
+        best = max(runs, key=lambda tried: np.mean([run.accuracy(weights) for run in tried if run.case.pair != pair]))
         for shipped, held_out in zip(runs[0], best, strict=True):
             if shipped.case.pair == pair:
                 rows.append(
                     {
                         "data": shipped.case.family,
-                        "accuracy": shipped.accuracy(*in_use[:2]),
-                        "accuracy, held out": held_out.accuracy(*weights),
-                        "gap": shipped.labelled(*in_use[:2]).gap(*in_use[2:]),
-                        "gap, held out": shipped.labelled(*weights).gap(*fitted[2:]),
+                        "accuracy": shipped.accuracy(in_use),
+                        "accuracy, held out": held_out.accuracy(weights),
+                        "gap": shipped.labelled(in_use).gap(in_use),
+                        "gap, held out": shipped.labelled(weights).gap(weights),
                     }
                 )
         for run in lacking + close:
@@ -315,8 +315,8 @@ def main():
                 alone.append(
                     {
                         "left out": run.case.without[0],
-                        "confidently misnamed": run.labelled(*in_use[:2]).share_sure(*in_use[2:]),
-                        "held out": run.labelled(*weights).share_sure(*fitted[2:]),
+                        "confidently misnamed": run.labelled(in_use).share_sure(in_use),
+                        "held out": run.labelled(weights).share_sure(weights),
                     }
                 )
         for name, run in hard:
@@ -328,8 +328,8 @@ def main():
             ):
                 known, missing = run.known_and_missing
                 rates.append({"data": run.case.family, "left out": name})
-                for suffix, own in {"": in_use[:2], ", held out": weights}.items():
-                    unknown = run.unknown(*own)
+                for suffix, own in {"": in_use, ", held out": weights}.items():
+                    unknown = run.unknown(own)
                     rates[-1] |= {
                         f"of those cells{suffix}": unknown[missing].mean(),
                         f"of known cells{suffix}": unknown[known].mean(),
@@ -345,8 +345,8 @@ and the best of {len(SETTINGS)} settings of the model is taken:
 the shipped one, or one of {len(VARIED.split())} constants halved or doubled. The form of the model was designed with
 all the data in view, and a PBMC study is in several pairs, so a new tissue may still do worse.
 
-The confidence is fitted without those CD4 cells of `pbmc3k` and `kang` that have reads of CD8A or CD8B, since many of
-them are naive CD8 cells. They are scored like any other cell, by their authors' labels.
+`pbmc3k` and `kang` count naive CD8 cells as CD4. So to fit the confidence, their CD4 cells with two or more reads of
+CD8A and CD8B are model-labelled as CD8, and those with one are left out. All figures use the authors' labels.
 
 Accuracy is balanced, as on that page, for one seed. The gap is between the confidence in a label's group and the share
 of groups that are right, for the cells of each pair that are not called unknown.

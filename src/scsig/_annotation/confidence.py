@@ -23,6 +23,7 @@ Weights = tuple[float, ...]
 _STRAYS = 0.1  # The share of a cell's surroundings that is spread over all types, so that none is ruled out.
 _LEAST_CHANCE = 0.01  # Added to a type's chance by the scores, which mean little below it.
 _LONGEST_LEAD = 1.5  # typical leads, beyond which a longer one tells no more
+_MOST_EXCESS = 0.45  # of a rival's exclusive markers over what the label has of them. More is no surer a sign.
 _LEAST_EVIDENCE = 0.003
 _MOST_LOOSE_EVIDENCE = 0.2  # Above this it is mostly that of the closely alike cells, which must not count twice.
 
@@ -48,15 +49,17 @@ class Doubts:
     distinctness: Floats  # cells × types; 0 for the label and for a twin of it, and 1 for a type that is well apart
     relative: Floats  # cells × signs; that it is of a relative that the reference lacks
 
-    def odds(self, of_rivals: Weights, of_conflict: Weights) -> tuple[Floats, Floats]:
-        """Return cells × types odds against the label, in two parts. Between twins every sign is noise: 1 and 0."""
-        rivals = np.tensordot(np.asarray(of_rivals, self.rivals.dtype), self.rivals, 1)
-        conflict = np.tensordot(np.asarray(of_conflict, self.conflict.dtype), self.conflict, 1)
-        return np.exp(rivals * self.distinctness), np.exp(conflict) * self.distinctness
+    def odds_of_rivals(self, weights: Weights) -> Floats:
+        """Return cells × types odds against the label. Between twins every sign is noise, and the odds are even."""
+        return np.exp(np.tensordot(np.asarray(weights, self.rivals.dtype), self.rivals, 1) * self.distinctness)
+
+    def odds_of_conflict(self, weights: Weights) -> Floats:
+        """Return the cells × types odds that are added to those."""
+        return np.exp(np.tensordot(np.asarray(weights, self.conflict.dtype), self.conflict, 1)) * self.distinctness
 
     def chances(self, of_rivals: Weights, of_conflict: Weights, of_relative: Weights) -> Floats:
         """Return cells × (types + 1): the chance of each type, and last that of a relative that the reference lacks."""
-        odds = np.add(*self.odds(of_rivals, of_conflict))
+        odds = self.odds_of_rivals(of_rivals) + self.odds_of_conflict(of_conflict)
         relative = chance_of_missing_relative(self.relative, of_relative)[:, None]
         return np.hstack([(1 - relative) * odds / odds.sum(axis=1, keepdims=True), relative])
 
@@ -75,7 +78,7 @@ class Surroundings:
     signs_of_relative: Floats  # types × signs; that a label's cells are of a relative that the reference lacks
 
     def judge(self, cells: Scored) -> tuple[Floats, Floats]:
-        """Return cells' chances if they are not unknown, as `Doubts.chances` does, and the chance that they are."""
+        """Return the cells' `Doubts.chances` if they are not unknown, and the chance that they are."""
         alike = self.alike(cells, constants.LIKENESS_WEIGHT)
         signs = signs_of_absence(
             alike @ self.unknown, self.alike(cells, constants.LOOSE_LIKENESS_WEIGHT) @ self.unknown
@@ -117,12 +120,14 @@ class Surroundings:
         """Return signs × cells × types: whether a cell has the genes that only a close rival makes.
 
         Hundreds of genes can follow a cell's state and outvote the few that give its lineage: a resting cell of one
-        type is much like a resting cell of its sibling. So this doubt stands whatever the other genes say.
+        type is much like a resting cell of its sibling. So this doubt stands whatever the other genes say. It is
+        less for a cell that also has the genes that only its label makes, and for a distant rival.
         """
-        shown = self.exclusive_markers.shown_by(cells.counts)
+        shown, usual = (self.exclusive_markers.shown_by(counts) for counts in (cells.counts, self.relatives.expected))
+        excess = np.minimum(shown - usual[cells.label], _MOST_EXCESS)
         own = np.take_along_axis(shown, cells.label[:, None], axis=1)
         distance = (self.relatives.distance / self.relatives.typical)[cells.label]
-        return np.array(np.broadcast_arrays(1, shown, own, distance), dtype=np.float32)
+        return np.array(np.broadcast_arrays(1, excess, own**2, distance**2), dtype=np.float32)
 
 
 def signs_of_absence(evidence: Floats, loose_evidence: Floats) -> Floats:

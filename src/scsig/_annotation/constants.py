@@ -37,15 +37,15 @@ SWITCH = 2.5  # The log range over the types from which a gene counts as switche
 MOST_CELLS_OF_EVIDENCE = 60.0  # A larger group's mean is no surer, since cells of one sample are not independent.
 # A state's evidence of being unknown, as log odds: weights on `unknown.Evidence.signs`. In each of the
 # tuples of weights, the first is the intercept.
-UNKNOWN_WEIGHTS = (-6.98, 11.78, 0.74, 1.15, 1.12, -0.46, 20.27, -2.2, 1.48, -0.67, 1.3, 2.16)
+UNKNOWN_WEIGHTS = (-6.99, 11.8, 0.74, 1.15, 1.12, -0.46, 20.37, -2.22, 1.48, -0.67, 1.31, 2.16)
 # The log odds that the reference lacks a cell's type: weights on `confidence.signs_of_absence`.
 ABSENCE_WEIGHTS = (6.55, 2.01, 2.29)
 
 # The log odds of a rival type against the label: weights on `Doubts.rivals`, and on `Doubts.conflict`.
-CONFIDENCE_WEIGHTS = (-1.77, 0.45, 0.39, 0.24, -3.57, 4.28, 4.23, 1.96)
-CONFLICT_WEIGHTS = (-6.12, 9.9, -3.17, -5.64)
+CONFIDENCE_WEIGHTS = (-1.12, 0.62, 0.18, 0.27, -2.95, 2.22, 3.68, 1.95)
+CONFLICT_WEIGHTS = (-4.12, 12.22, -2.66, -4.48)
 # The log odds that a label's cells are of a relative that the reference lacks: weights on `signs_of_missing_relative`.
-MISSING_RELATIVE_WEIGHTS = (-6.55, -3.64, 9.4, 6.51, -4.81)
+MISSING_RELATIVE_WEIGHTS = (-6.57, -3.26, 9.26, 6.59, -5.42)
 TRACELESS_RELATIVE = 0.15  # The chance that a query of one type is of such a relative, with no sign of it.
 SMALLEST_LEAD = 15.0  # Added to the typical lead between two types, so that none is sure between look-alikes.
 TWIN_DISTANCE = 0.008  # Types that are closer than this share of the median distance are much like a toss of a coin.

@@ -20,11 +20,12 @@ _NARROW = 0.25  # The breadth of a query at which the doubt about a traceless re
 
 def signs_of_missing_relative(labels: Evidence, n_cells: Ints, relatives: Relatives) -> Floats:
     """Return types × signs, from each type's number of cells and the evidence of those ``labels`` that have any."""
-    used, share = n_cells > 0, n_cells / n_cells.sum()
+    used, share = n_cells > 0, n_cells[n_cells > 0] / n_cells.sum()
     signs = np.zeros((len(n_cells), len(constants.MISSING_RELATIVE_WEIGHTS)), dtype=np.float32)
     signs[:, 0] = 1
-    # The query's breadth is how far apart the types of two random cells are: 0 for one type, about 0.6 for blood.
-    signs[:, 1] = share @ np.minimum(relatives.distance / relatives.typical, 1) @ share
+    # The query's breadth is how far apart the labels of two random cells are: 0 for one type, about 0.6 for blood.
+    # It is measured on the cells, since those of one missing type may be shared out among labels that are far apart.
+    signs[:, 1] = share @ np.minimum(relatives.distances_among(labels.pools.mean) / relatives.typical, 1) @ share
     signs[used, 2] = _share_lost(labels.shortfall(), labels.marker_height(), constants.N_DEFINING_GENES)
     signs[used, 3] = _share_lost(labels.shortfall(), exclusiveness(relatives.expected)[used], _N_EXCLUSIVE_MARKERS)
     # Below 0, genes that the type does not make take up the cells' reads.

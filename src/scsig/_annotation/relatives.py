@@ -50,6 +50,10 @@ class Relatives:
         """Return groups × types: how far groups × genes ``counts`` are from each type."""
         return _distances(counts, self.expected, self.weight)
 
+    def distances_among(self, counts: Floats) -> Floats:
+        """Return groups × groups: how far groups × genes ``counts`` are from one another."""
+        return _distances(counts, counts, self.weight)
+
     def way_to_rivals(self, to_types: Floats, own: Ints) -> Floats:
         """Return groups × types: the share of the way from its ``own`` type to each other at which a group lies.
 
