@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import scsig
+from scsig._annotation.constants import TRACELESS_RELATIVE
 
 BLOOD = {
     "B": ["B", "B cells"],
@@ -296,15 +297,18 @@ def test_a_query_of_only_missing_nk_cells_is_not_confidently_named(blood, real, 
 
 
 @pytest.mark.parametrize("groupby", [None, "cell_type"])
-def test_a_missing_sibling_alone_is_unsure_and_a_known_one_is_sure(siblings, groupby):
+def test_a_missing_sibling_alone_is_doubted_and_a_known_one_is_not(siblings, groupby):
     means, reference = siblings
     lacking, known = (
         annotated(cells_of(means[[name]], np.random.default_rng(1)), reference, groupby=groupby, unknown_above=1)
         for name in ("fourth", "first")
     )
-    assert not confidently_named(lacking).any()
+    assert lacking["scsig_confidence"].mean() < 0.3
     assert (lacking["scsig_parent_confidence"] > lacking["scsig_confidence"]).all()
-    assert (confidently_named(known) & (known["scsig_cell_type"] == "first")).mean() > 0.9
+    assert set(known["scsig_cell_type"]) == {"first"}
+    # What is left is the doubt about a relative that leaves no trace, and the parent has only half of that.
+    assert known["scsig_confidence"].mean() == pytest.approx(1 - TRACELESS_RELATIVE, abs=0.05)
+    assert known["scsig_parent_confidence"].mean() == pytest.approx(1 - TRACELESS_RELATIVE / 2, abs=0.05)
 
 
 def test_cells_with_the_lineage_genes_of_one_sibling_and_the_state_of_the_other_are_unsure():

@@ -42,11 +42,11 @@ UNKNOWN_WEIGHTS = (-6.99, 11.8, 0.74, 1.15, 1.12, -0.46, 20.37, -2.22, 1.48, -0.
 ABSENCE_WEIGHTS = (6.55, 2.01, 2.29)
 
 # The log odds of a rival type against the label: weights on `Doubts.rivals`, and on `Doubts.conflict`.
-CONFIDENCE_WEIGHTS = (-1.12, 0.62, 0.18, 0.27, -2.95, 2.22, 3.68, 1.95)
-CONFLICT_WEIGHTS = (-4.12, 12.22, -2.66, -4.48)
+CONFIDENCE_WEIGHTS = (-1.12, 0.62, 0.18, 0.28, -2.98, 2.15, 3.7, 1.9)
+CONFLICT_WEIGHTS = (-4.13, 12.24, -2.66, -4.49)
 # The log odds that a label's cells are of a relative that the reference lacks: weights on `signs_of_missing_relative`.
-MISSING_RELATIVE_WEIGHTS = (-6.57, -3.26, 9.26, 6.59, -5.42)
-TRACELESS_RELATIVE = 0.15  # The chance that a query of one type is of such a relative, with no sign of it.
+MISSING_RELATIVE_WEIGHTS = (-7.1, -2.96, 9.6, 7.08, -5.8)
+TRACELESS_RELATIVE = 0.2  # The chance that a query of one type is of such a relative, with no sign of it.
 SMALLEST_LEAD = 15.0  # Added to the typical lead between two types, so that none is sure between look-alikes.
 TWIN_DISTANCE = 0.008  # Types that are closer than this share of the median distance are much like a toss of a coin.
 SURE = 0.9  # The confidence at which a parent is precise enough.
