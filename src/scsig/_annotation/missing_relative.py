@@ -5,6 +5,8 @@ type's few highest markers. A platform can lower those genes too, and only the q
 So the fewer other types a query has, the more doubt is left.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import expit
 
@@ -12,6 +14,7 @@ from .._arrays import Floats, Ints
 from . import constants
 from .markers import exclusiveness
 from .relatives import Relatives
+from .states import Pools
 from .unknown import Evidence
 
 _N_EXCLUSIVE_MARKERS = 5
@@ -20,16 +23,13 @@ _NARROW = 0.25  # The breadth of a query at which the doubt about a traceless re
 
 def signs_of_missing_relative(labels: Evidence, n_cells: Ints, relatives: Relatives) -> Floats:
     """Return types × signs, from each type's number of cells and the evidence of those ``labels`` that have any."""
-    used, share = n_cells > 0, n_cells[n_cells > 0] / n_cells.sum()
-    signs = np.zeros((len(n_cells), len(constants.MISSING_RELATIVE_WEIGHTS)), dtype=np.float32)
+    used, shortfall = n_cells > 0, labels.shortfall()
+    signs = np.zeros((len(n_cells), 5), dtype=np.float32)
     signs[:, 0] = 1
-    # The query's breadth is how far apart the labels of two random cells are: 0 for one type, about 0.6 for blood.
-    # It is measured on the cells, since those of one missing type may be shared out among labels that are far apart.
-    signs[:, 1] = share @ np.minimum(relatives.distances_among(labels.pools.mean) / relatives.typical, 1) @ share
-    signs[used, 2] = _share_lost(labels.shortfall(), labels.marker_height(), constants.N_DEFINING_GENES)
-    signs[used, 3] = _share_lost(labels.shortfall(), exclusiveness(relatives.expected)[used], _N_EXCLUSIVE_MARKERS)
-    # Below 0, genes that the type does not make take up the cells' reads.
-    signs[used, 4] = np.log(labels.size)
+    signs[:, 1] = _breadth(replace(labels.pools, n_cells=n_cells[used, None].astype(float)), relatives)
+    signs[used, 2] = _share_lost(shortfall, labels.marker_height(), constants.N_DEFINING_GENES)
+    signs[used, 3] = _share_lost(shortfall, exclusiveness(relatives.expected)[used], _N_EXCLUSIVE_MARKERS)
+    signs[used, 4] = np.log(labels.size)  # Below 0, genes that the type does not make take up the cells' reads.
     return signs
 
 
@@ -37,6 +37,16 @@ def chance_of_missing_relative(signs: Floats, weights: tuple[float, ...]) -> Flo
     """Weigh the signs. Some relatives leave none, so a query of one type can never rule them all out."""
     traceless = constants.TRACELESS_RELATIVE * np.exp(-((signs[:, 1] / _NARROW) ** 2))
     return traceless + (1 - traceless) * expit(signs @ weights)
+
+
+def _breadth(labels: Pools, relatives: Relatives) -> float:
+    """Return how far apart the labels of two random cells are: 0 in a query of one type, and about 0.5 in blood.
+
+    It is measured on the cells, since those of one missing type may be shared out among types that are far apart.
+    """
+    by_chance, share = labels.noise(labels.mean) @ relatives.weight, labels.n_cells[:, 0] / labels.n_cells.sum()
+    apart = relatives.distances_among(labels.mean) - by_chance - by_chance[:, None]
+    return float(share @ np.clip(apart / relatives.typical, 0, 1) @ share)
 
 
 def _share_lost(shortfall: Floats, height: Floats, n_markers: int) -> Floats:
