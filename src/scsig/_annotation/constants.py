@@ -37,15 +37,15 @@ SWITCH = 2.5  # The log range over the types from which a gene counts as switche
 MOST_CELLS_OF_EVIDENCE = 60.0  # A larger group's mean is no surer, since cells of one sample are not independent.
 # A state's evidence of being unknown, as log odds: weights on `unknown.Evidence.signs`. In each of the
 # tuples of weights, the first is the intercept.
-UNKNOWN_WEIGHTS = (-7.09, 12.05, 0.78, 1.19, 1.18, -0.49, 21.01, -2.24, 1.48, -0.69, 1.34, 2.25)
+UNKNOWN_WEIGHTS = (-7.09, 12.06, 0.79, 1.19, 1.19, -0.49, 21.14, -2.25, 1.47, -0.69, 1.34, 2.25)
 # The log odds that the reference lacks a cell's type: weights on `confidence.signs_of_absence`.
 ABSENCE_WEIGHTS = (6.6, 1.95, 2.36)
 
 # The log odds of a rival type against the label: weights on `Doubts.rivals`, and on `Doubts.conflict`.
-CONFIDENCE_WEIGHTS = (-1.09, 0.61, 0.17, 0.29, -3.0, 1.97, 3.72, 1.97)
-CONFLICT_WEIGHTS = (-4.13, 12.22, -2.67, -4.48)
+CONFIDENCE_WEIGHTS = (-1.13, 0.59, 0.19, 0.3, -2.99, 1.51, 3.85, 1.98)
+CONFLICT_WEIGHTS = (-4.11, 12.21, -2.65, -4.58)
 # The log odds that a label's cells are of a relative that the reference lacks: weights on `signs_of_missing_relative`.
-MISSING_RELATIVE_WEIGHTS = (-7.13, -2.81, 9.64, 6.94, -6.37)
+MISSING_RELATIVE_WEIGHTS = (-6.82, -3.75, 9.27, 6.92, -6.11)
 TRACELESS_RELATIVE = 0.2  # The chance that a query of one type is of such a relative, with no sign of it.
 SMALLEST_LEAD = 15.0  # Added to the typical lead between two types, so that none is sure between look-alikes.
 TWIN_DISTANCE = 0.008  # Types that are closer than this share of the median distance are much like a toss of a coin.
