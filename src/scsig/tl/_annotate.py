@@ -76,7 +76,8 @@ def annotate(
         The label. It is missing for a cell without a cluster, or without a count of any shared gene.
     ``obs["scsig_confidence"]``
         The chance that the label is right, calibrated across studies. For a cluster, the share of its cells that it
-        should be right for.
+        should be right for. It is at most about 0.8 in a query of one type, which could be a relative that the
+        reference lacks.
     ``obs["scsig_parent"]``, ``obs["scsig_parent_confidence"]``
         If the reference has a hierarchy: the lowest node above the label that is 90% sure, or else the highest, and
         the chance that it is right. A type at the top of the hierarchy is its own parent.
