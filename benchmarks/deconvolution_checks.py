@@ -37,7 +37,7 @@ def outcome(bulk, reference):
             if "does not describe" not in str(error):
                 raise
             share = np.nan
-    return share, any("so few samples" in str(warning.message) for warning in caught)
+    return share, any("told for sure" in str(warning.message) for warning in caught)
 
 
 def refusals():
@@ -75,7 +75,7 @@ def few_samples():
         bulk, reference = bed.cohort(pair.cohort).to_df(), bed.fitted(pair.reference)
         own_lines = lines.reindex(columns=bulk.columns, fill_value=0)
         bulk, own_lines = (each.div(each.sum(axis=1), axis=0) for each in (bulk, own_lines))
-        for n_samples in (1, 3):
+        for n_samples in (1, 3, 6):
             for share in (0, 0.4, 0.8):
                 line = own_lines.sample(1, random_state=random).to_numpy()
                 mixed = 1e6 * ((1 - share) * bulk.sample(n_samples, random_state=random) + share * line)
@@ -100,6 +100,6 @@ if __name__ == "__main__":
         table(refusals()),
         "## Unexplained content in few samples",
         "Samples against a complete reference, with a share of their RNA replaced by a lung cancer line's. The share "
-        "is constant, so nothing varies to give it away. A warning says when a large share is in doubt.",
+        "is constant, so nothing varies to give it away. A warning says when a share is in doubt.",
         table(few_samples(), index=False, digits=2),
     )

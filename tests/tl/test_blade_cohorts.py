@@ -128,7 +128,7 @@ def test_one_sample_from_another_platform_is_not_unexplained(real, pbmc3k, of_be
     for bulk, reference in [(real("bulk/hoek"), of_bed("kang")), (real("bed/cohorts/sdy420")[:8], pbmc3k)]:
         for name in bulk.obs_names[::3]:
             assert deconvolved(bulk[[name]], reference).obs["blade_unexplained"].item() < 0.05
-    with pytest.warns(UserWarning, match="cannot be told from a change of platform"):
+    with pytest.warns(UserWarning, match="cannot be told for sure from a change of platform"):
         retina = deconvolved(real("bed/cohorts/retina_guo_bulk2")[:1], of_bed("retina_guo_ref1"))
     assert retina.obs["blade_unexplained"].item() < 0.05
 
@@ -138,6 +138,21 @@ def test_an_odd_sample_of_a_known_type_is_not_unexplained(real, pbmc3k, finotell
     sorted_cells = real(f"sorted/{study}")
     joined = ad.concat([finotello, sorted_cells[sorted_cells.obs["cell_type"] == sorted_type][:1]])
     assert deconvolved(joined, pbmc3k).obs["blade_unexplained"].iloc[-1] < 0.05
+
+
+def test_genes_that_nuclei_lack_do_not_pass_for_a_missing_type(real, finotello):
+    samples = scsig.pp.pseudobulk(real("cells/pbmc3k"), "cell_type")
+    samples.X = np.round(samples.X / np.where(samples.var_names.str.match(r"RP[LS]\d"), 30, 1))
+    bulk, ribosomes = finotello.copy(), np.random.default_rng(0).lognormal(0, 0.3, (finotello.n_obs, 1))
+    bulk.X = bulk.X * np.where(bulk.var_names.str.match(r"RP[LS]\d"), ribosomes, 1)
+    assert deconvolved(bulk, scsig.tl.fit_multilevel(samples, copy=True)).obs["blade_unexplained"].max() < 0.05
+
+
+def test_a_tumour_whose_share_does_not_vary_is_found(real, of_bed):
+    blood, cells = real("bed/cohorts/hoek").to_df(), real("cells/cellbench_dropseq")
+    line = cells[cells.obs["cell_type"] == "H1975"].to_df().sum().reindex(blood.columns, fill_value=0)
+    mixed = ad.AnnData(2e5 * blood.div(blood.sum(axis=1), axis=0) + 8e5 * line / line.sum())
+    assert scsig.get.fractions(deconvolved(mixed, of_bed("kang"), malignant=True), kind="rna")["malignant"].min() > 0.5
 
 
 def test_stressed_blood_has_no_tumour(real, pbmc3k):

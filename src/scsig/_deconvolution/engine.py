@@ -31,6 +31,7 @@ class Problem:
     columns: Ints  # of the bulk: the genes that fractions may rest on
     prior: Prior  # of those genes, without gaps
     blood: BloodGenes
+    in_any_cell: Floats  # those genes: see `Backdrop`
     components: Components
     detector: Detector | None  # None if the reference is not to be checked.
     rna_per_unit: Floats  # components: more where a profile lacks part of the RNA, and so overstates its markers
@@ -41,7 +42,7 @@ class Problem:
         prior, candidates = _sharpened(self.prior, self.components)
         merits = np.zeros(len(self.columns))
         merits[candidates] = gene_choice.marker_merits(prior.of_genes(candidates), self.components)
-        return build_model(prior, self.components, self.blood.excess), merits
+        return replace(build_model(prior, self.components, self.blood.excess), in_any_cell=self.in_any_cell), merits
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,7 @@ def _learn_from(problem: Problem, teachers: Ints, odd: Bools, known_open: Floats
         raise ValueError(f"Only {len(usable)} usable genes are expressed: too few for so many cell types.")
     model, samples = model.of_genes(usable), samples.of_genes(usable)
     is_open, known = components.is_open, np.flatnonzero(np.isfinite(known_open))
-    needed = 0 if has_open or len(known) else presence.needed_signs(components, len(teachers), problem.blood.share)
-    fit = fit_cohort(model, samples, merits[usable], needed)
+    fit = fit_cohort(model, samples, merits[usable], problem.blood.share, has_open or len(known) > 0)
     columns, open_rna = columns[usable[fit.genes]], np.ones(1)
     if len(known):
         free = fit_amounts(cohort.take(columns, known), fit.learnt, np.full(len(known), np.nan)).values

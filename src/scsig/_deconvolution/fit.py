@@ -83,8 +83,8 @@ class _State:
         return np.log(self.relative) + self.centre.log_amounts
 
 
-def fit_cohort(model: Model, samples: Samples, marker_merits: Floats, needed_signs: float) -> CohortFit:
-    """Maximise the objective. The open components are kept if the signs of them reach ``needed_signs``."""
+def fit_cohort(model: Model, samples: Samples, marker_merits: Floats, blood_share: float, has_open: bool) -> CohortFit:
+    """Maximise the objective. Unless the cohort surely ``has_open`` content, the signs of it decide."""
     pooled, merits = samples.pooled(), marker_merits + gene_choice.background_merits(model.abundance)
     centre, genes = starting_centre(model, pooled, len(samples), merits), np.arange(len(merits))
     whole = _Problem(
@@ -96,7 +96,8 @@ def fit_cohort(model: Model, samples: Samples, marker_merits: Floats, needed_sig
     for done in range(_ROUNDS_ON_TRIAL):
         state = _round(problem, state, done)
     signs = _signs(whole, problem, state)
-    problem, state = _after_trial(problem, state, signs, needed_signs)
+    has_open = has_open or presence.is_there(signs, model.components, len(samples), blood_share)
+    problem, state = _after_trial(problem, state, signs, has_open)
     for done in range(_ROUNDS_ON_TRIAL, _MOST_ROUNDS):
         state = _round(problem, state, done)
         if converged := done > _ROUNDS_ON_TRIAL and state.move < TOLERANCE:
@@ -177,9 +178,7 @@ def _signs(whole: _Problem, problem: _Problem, state: _State) -> presence.Signs:
     return presence.signs_of(whole.model, whole.samples, whole.pooled, state.centre, shares, without.mismatch)
 
 
-def _after_trial(
-    problem: _Problem, state: _State, signs: presence.Signs, needed_signs: float
-) -> tuple[_Problem, _State]:
+def _after_trial(problem: _Problem, state: _State, signs: presence.Signs, has_open: bool) -> tuple[_Problem, _State]:
     """Let plentiful open content learn its whole profile, and leave out what is not there.
 
     A profile that is wholly free would follow any programme that varies between samples, such as stress.
@@ -187,7 +186,7 @@ def _after_trial(
     is_open = problem.model.components.is_open
     if signs.is_plentiful:
         return replace(problem, prior=problem.prior.with_plentiful_open(), learns_all_of_open=True), state
-    if signs.total >= needed_signs:
+    if has_open:
         return problem, state
     state = replace(state, centre=state.centre.without(is_open), relative=np.where(is_open, 1, state.relative))
     return replace(problem, prior=problem.prior.without_open()), replace(state, evidence=None)

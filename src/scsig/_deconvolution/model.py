@@ -63,10 +63,11 @@ class Model:
     sample_variance: Floats  # Between the cohort's samples.
     open_sd: Floats  # genes: of the open components' profile in the cohort
     abundance: Floats  # genes: on the log scale, for the trend of the cohort's shifts
+    in_any_cell: Floats  # genes: linear, and 0 where it is not known what other cells make
 
     def of_genes(self, genes: Ints | slice) -> "Model":
         """Return the model of some genes."""
-        parts = ("profiles", "cohort_variance", "sample_variance", "open_sd", "abundance")
+        parts = ("profiles", "cohort_variance", "sample_variance", "open_sd", "abundance", "in_any_cell")
         return replace(self, **{part: getattr(self, part)[..., genes] for part in parts})
 
 
@@ -104,7 +105,9 @@ def build_model(prior: Prior, components: Components, blood_excess: Floats | flo
     log_mean[is_open] = typical + resemblance * (log_mean[is_open] - typical) - priors.OPEN_SHIFT * open_sd
     sample_variance[is_open] = np.maximum(sample_variance[is_open], priors.OPEN_PATIENT_SHARE * open_sd**2)
     abundance = (known.max(axis=0) + known.mean(axis=0)) / 2
-    return Model(components, np.exp(log_mean), cohort_variance, sample_variance, open_sd, abundance)
+    return Model(
+        components, np.exp(log_mean), cohort_variance, sample_variance, open_sd, abundance, np.zeros_like(abundance)
+    )
 
 
 def agreement(mismatch: float) -> float:

@@ -16,8 +16,9 @@ from .model import Components, Model
 from .signatures import has_only_markers
 
 _OWN_MARKERS, _MARKERS_OF_ONE_KIND, _FEW_GENES = 30, 20, 60
+_NUCLEAR_DEPLETION = 2.0
 _FEW_SAMPLES = 3  # Too few to show variation.
-_NOTABLE_SHARE = 0.3
+_NOTABLE_SHARE, _LARGE_IN_FEW, _LARGE_IN_MANY = 0.1, 0.3, 0.5
 
 
 @dataclass(frozen=True)
@@ -45,24 +46,29 @@ class Signs:
         """The sum of the signs' squares."""
         return self.of_known_types + self.own_markers**2
 
-    def doubtful_share(self, n_samples: int) -> float:
-        """Return the trial's share if it is large and few samples leave it in doubt, and otherwise 0."""
-        return self.share * (n_samples <= _FEW_SAMPLES and self.share > _NOTABLE_SHARE and not self.is_plentiful)
+    def doubtful_share(self, n_samples: int, reported: float) -> float:
+        """Return the share that weak signs leave in doubt, if any: the ``reported`` one, or else the trial's."""
+        if self.is_plentiful or not self.share:
+            return 0.0
+        if reported > _NOTABLE_SHARE:
+            return reported
+        return self.share * (self.share > (_LARGE_IN_FEW if n_samples <= _FEW_SAMPLES else _LARGE_IN_MANY))
 
 
 NO_SIGNS = Signs(0, 0, 0, 0)
 
 
-def needed_signs(components: Components, n_samples: int, blood_share: float) -> float:
-    """Return the `Signs.total` from which the open components are there.
+def is_there(signs: Signs, components: Components, n_samples: int, blood_share: float) -> bool:
+    """Tell whether the signs suffice for the open components.
 
     A few samples cannot show variation. They need fewer signs where the deficit can be trusted, as it can with a
-    reference of blood cells, and where the user calls them tumours. A named tumour type needs none.
+    reference of blood cells, and a deficit that would do for one sample does for many. A named tumour type needs no
+    signs, and nor do a few samples that the user calls tumours.
     """
-    if components.is_named:
-        return 0.0
-    needed = n_samples / (n_samples + priors.SAMPLES_FOR_HALF_THE_SIGNS * blood_share)
-    return min(needed, 1 - _FEW_SAMPLES / n_samples) if components.is_tumour else needed
+    needed, of_one = (n / (n + priors.SAMPLES_FOR_HALF_THE_SIGNS * blood_share) for n in (n_samples, 1))
+    if components.is_tumour:
+        needed = min(needed, 1 - _FEW_SAMPLES / n_samples)
+    return components.is_named or signs.total >= needed or signs.deficit**2 >= of_one
 
 
 def signs_of(
@@ -88,6 +94,8 @@ def signs_of(
     excess = (mean + 1) / (known.max(axis=0) + 1) * (mean > np.median(mean))
     genes = np.argsort(-excess, kind="stable")[: 2 * _OWN_MARKERS]
     own = np.log(samples.expression[:, genes] + samples.one_read + 0.02 * pooled.expression[:, genes])
+    # A reference of nuclei has little of some genes that all cells make. Their rise and fall shows no other cell.
+    own *= model.in_any_cell[genes] < _NUCLEAR_DEPLETION * known[:, genes].max(axis=0)
     signs = np.array([deficit, displacement / priors.CLEAR_DISPLACEMENT, _marker_sign(own)])
     # Among a few dozen genes, the noise of single ones shows as any of these signs.
     return Signs(float(open_shares.mean()), *signs / (1 + (_FEW_GENES / len(mean)) ** 2))

@@ -73,6 +73,11 @@ class Backdrop:
         parts[:, likeness.rows[genes]] = np.array([likeness.standards.typical, likeness.standards.stromal])[:, genes]
         return cls(*parts + likeness.log_scale)
 
+    @property
+    def in_any_cell(self) -> Floats:
+        """The linear expression that both kinds reach, 0 where the standards lack a gene."""
+        return np.nan_to_num(np.exp(np.fmin(self.immune, self.stromal)))
+
     def of_genes(self, genes: Ints) -> "Backdrop":
         """Return some genes."""
         return Backdrop(self.immune[genes], self.stromal[genes])

@@ -265,10 +265,10 @@ def _warn_of_missing(names: tuple[str, ...], shares: Floats, lesson: engine.Less
         warn(
             f"Nothing counts as unexplained, since cells that the reference lacks cannot be found {_WITH_ONLY_MARKERS}."
         )
-    if doubtful_share := lesson.signs.doubtful_share(len(lesson.teachers)):
+    if doubtful_share := lesson.signs.doubtful_share(len(lesson.teachers), shares[lesson.teachers, -1].mean()):
         warn(
-            "In so few samples, cells that the reference lacks cannot be told from a change of platform. They may "
-            f"hold none of the RNA, or about {doubtful_share:.0%}. Pass `malignant=True` for tumours, or give the "
+            "In these samples, cells that the reference lacks cannot be told for sure from a change of platform. They "
+            f"may hold none of the RNA, or about {doubtful_share:.0%}. Pass `malignant=True` for tumours, or give the "
             "unexplained share in `known`."
         )
 

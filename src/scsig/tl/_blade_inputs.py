@@ -73,9 +73,13 @@ class Aligned:
     def blood(self) -> BloodGenes:
         """What the reference's typical type owes to being a blood cell, in each gene of the bulk."""
         rows, is_known = self.reference_rows[self.columns], self.components.is_known[: self.prior.log_mean.shape[1]]
-        backdrop = Backdrop.of(self.likenesses, len(self.prior.log_mean))
-        share = blood_share(self.prior.log_mean[rows][:, is_known], backdrop.of_genes(rows))
-        return BloodGenes(share, share * blood_excess(backdrop)[self.reference_rows] * (self.reference_rows >= 0))
+        share = blood_share(self.prior.log_mean[rows][:, is_known], self.backdrop.of_genes(rows))
+        return BloodGenes(share, share * blood_excess(self.backdrop)[self.reference_rows] * (self.reference_rows >= 0))
+
+    @cached_property
+    def backdrop(self) -> Backdrop:
+        """The reference's genes in typical immune and stromal cells."""
+        return Backdrop.of(self.likenesses, len(self.prior.log_mean))
 
     def problem(self, bulk_genes: pd.Index, *, check: bool) -> Problem:
         """Return what the engine takes. With ``check``, it asks whether the reference describes the samples."""
@@ -92,7 +96,8 @@ class Aligned:
         blood = replace(self.blood, excess=self.blood.excess[columns])
         rna_per_unit = np.ones(len(self.components))
         rna_per_unit[: len(self.totals)] = np.median(self.placed_share) / self.placed_share
-        return Problem(self.cohort, columns, prior, blood, self.components, detector, rna_per_unit)
+        in_any_cell = self.backdrop.of_genes(rows).in_any_cell
+        return Problem(self.cohort, columns, prior, blood, in_any_cell, self.components, detector, rna_per_unit)
 
     def _columns_of(self, columns: Ints) -> Ints:
         """Return, for each gene of the reference, which of the bulk's ``columns`` holds it, or -1."""
