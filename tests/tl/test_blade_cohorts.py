@@ -88,13 +88,17 @@ def test_a_short_table_or_a_tumour_with_few_immune_cells_is_not_refused(real, of
     assert (bulk.obs["blade_unexplained"].mean() > 0.7) == cohort.startswith("tcga")
 
 
-def test_a_short_signature_describes_tumours_but_not_brain(real, data_dir):
+def test_a_short_signature_describes_tumours_but_not_brain_or_retina(real, data_dir):
     table = pd.read_csv(data_dir / "files" / "TIL10_signature.txt", sep="\t", index_col=0)
     signature = scsig.pp.reference_from_profiles(table)
     for n_samples in (1, 12):
         assert deconvolved(real("bed/cohorts/tcga_kich")[:n_samples], signature).obs["blade_unexplained"].mean() > 0.7
         with pytest.raises(ValueError, match="does not describe these samples"):
             deconvolved(real("bed/cohorts/brain_recide_snsum")[:n_samples], signature)
+    retina = real("bed/cohorts/retina_guo_bulk2")  # Its table lists only the expressed genes.
+    for name in retina.obs_names[:4]:
+        with pytest.raises(ValueError, match="does not describe these samples"):
+            deconvolved(retina[[name]], signature)
 
 
 @pytest.mark.parametrize("n_foreign", [2, 9, 18])

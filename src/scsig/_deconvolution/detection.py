@@ -19,6 +19,7 @@ from .standards import FAINT, Backdrop, Likeness
 FOREIGN_SHARE = 0.99  # What is reported as unexplained of a sample that the reference does not describe.
 _MOST_MARKERS, _LEAST_MARKERS = 40, 10  # For each type.
 _CLEAR_CONTRAST = 10.0  # Of a marker, over other cells.
+_MOST_LEFT_OUT = 0.85  # Of the markers. Beyond that, the few in the table are there because other cells make them too.
 _LYMPHOCYTE_MARKERS = 30
 _LEAST_IN_LYMPHOCYTE = 0.1  # A type that makes this share of the standards' level of those markers is one.
 _LEAST_GENES = 3  # For a median.
@@ -122,7 +123,8 @@ class Detector:
         coverage = _coverage(is_listed[np.isfinite(self.common)])
         left_out = max(1 - float(weights @ is_listed) / coverage, 0)
         chance = weights @ weights / coverage  # One marker more or less.
-        return bool(expressed + chance > priors.EXPRESSED_MARKERS + priors.WEIGHT_OF_LEFT_OUT * left_out)
+        needed = priors.EXPRESSED_MARKERS + priors.WEIGHT_OF_LEFT_OUT * left_out
+        return bool(expressed + chance > needed and left_out < _MOST_LEFT_OUT)
 
 
 def _coverage(is_listed: Bools) -> float:
