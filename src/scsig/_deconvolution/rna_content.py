@@ -11,7 +11,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import entr
 
 from .._arrays import Bools, Floats, Ints
 from .inputs import Prior
@@ -82,8 +81,9 @@ def excess_variety(log_mean: Floats, variance: Floats) -> Floats:
         return np.zeros(log_mean.shape[1])
     is_kept = log_mean < np.partition(log_mean, -_DOMINANT_GENES, axis=0)[-_DOMINANT_GENES]
     profiles = np.exp(log_mean) * is_kept
-    is_sure = np.sum(profiles * variance, axis=0) < _MOST_DOUBT * profiles.sum(axis=0)
-    log_genes = entr(profiles / profiles.sum(axis=0)).sum(axis=0)
+    totals = profiles.sum(axis=0)
+    mean_log, mean_variance = (np.einsum("jt,jt->t", profiles, part) / totals for part in (log_mean, variance))
+    log_genes, is_sure = np.log(totals) - mean_log, mean_variance < _MOST_DOUBT
     of_simple = np.quantile(log_genes[is_sure], 0.25) if is_sure.any() else np.inf
     return np.where(is_sure, (log_genes - of_simple - USUAL_VARIETY).clip(0), 0)
 

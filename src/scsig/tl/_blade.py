@@ -193,7 +193,7 @@ def blade(
     if is_unsaid:
         aligned = aligned.with_missing_types(earlier.missing_types if earlier else None)
     problem, components = (
-        aligned.problem(source.adata.var_names, check=check_reference and is_unsaid),
+        aligned.problem(check=check_reference and is_unsaid),
         aligned.components,
     )
     lesson = earlier.lesson(source.adata.var_names, len(cohort)) if earlier else _learn(problem, known_open, cell_types)

@@ -27,7 +27,7 @@ from .._deconvolution.rna_content import CellCounts, per_unit_of_rna
 from .._deconvolution.standards import Backdrop, Likeness, of_solid_tissue
 from .._reference.prior import is_apart, prior_of
 from .._reference.reference import Reference
-from ._blade_standards import likenesses_of, standard_genes
+from ._blade_standards import likenesses_of
 
 Malignant: TypeAlias = bool | str | Iterable[str] | None
 
@@ -48,6 +48,7 @@ class Aligned:
     columns: Ints  # Those of them that most types measured.
     likenesses: Sequence[Likeness]  # Of the reference's own types.
     borrowed: tuple[str, ...] = ()  # The standard types that follow the reference's own in `prior`.
+    standard_columns: Ints | None = None  # Beside a signature: the bulk's column of each gene of the standards, or -1.
 
     def with_missing_types(self, names: list[str] | None) -> "Aligned":
         """Borrow the standard types ``names`` or, without any given, those that the reference turns out to lack."""
@@ -81,12 +82,13 @@ class Aligned:
         """The reference's genes in typical immune and stromal cells."""
         return Backdrop.of(self.likenesses, len(self.prior.log_mean))
 
-    def problem(self, bulk_genes: pd.Index, *, check: bool) -> Problem:
+    def problem(self, *, check: bool) -> Problem:
         """Return what the engine takes. With ``check``, it asks whether the reference describes the samples."""
         listed = self._columns_of(np.flatnonzero(self.reference_rows >= 0))
         detector, likeness = None, of_solid_tissue(self.likenesses)
         if check:
-            of_standards = standard_genes(likeness.standards, bulk_genes)[1]
+            through_reference = np.append(listed, -1)[likeness.rows]
+            of_standards = through_reference if self.standard_columns is None else self.standard_columns
             detector = Detector.of(self.prior.log_mean[:, : len(self.totals)], listed, likeness, of_standards)
         is_apart = (self.components.is_apart & self.components.is_type)[: self.prior.log_mean.shape[1]]
         prior, filled = with_markers_of_apart(self.prior, self.likenesses, is_apart)
@@ -210,12 +212,12 @@ def known_fractions(
     table: pd.DataFrame | None, sd: float, samples: pd.Index, cohort: Cohort, members: pd.DataFrame
 ) -> tuple[Known, Floats]:
     """Return the known totals, and each sample's known unexplained share or NaN. ``members`` is nodes × types."""
-    if table is None:
-        table = pd.DataFrame()
-    if not isinstance(table, pd.DataFrame):
-        raise TypeError(f"`known` must be a samples × types DataFrame, not a {type(table).__name__}.")
     if not sd > 0:
         raise ValueError(f"`known_sd` must be positive, not {sd!r}.")
+    if table is None:
+        return Known(np.empty((0, members.shape[1])), np.empty((len(cohort), 0)), sd), np.full(len(cohort), np.nan)
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(f"`known` must be a samples × types DataFrame, not a {type(table).__name__}.")
     table = table.rename(index=str, columns=str).astype(float)
     for kind, names, allowed in (
         ("sample", table.index, samples),

@@ -40,6 +40,7 @@ def with_signature_completed(aligned: Aligned, reference: Reference, bulk_genes:
         allowed=np.append(aligned.allowed, in_bulk[genes]),
         columns=columns,
         likenesses=likenesses_of(reference.genes.append(names[genes]), prior.log_mean),
+        standard_columns=in_bulk,
     )
 
 
