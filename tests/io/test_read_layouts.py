@@ -266,6 +266,13 @@ def test_a_signature_may_have_nearly_all_its_markers_in_one_type(tmp_path, types
     assert list(scsig.io.read_signature(tmp_path / "types.csv")) == types
 
 
+def test_a_sample_that_is_the_mean_of_its_neighbours_is_a_sample(tmp_path):
+    table = filtered_table(2).set_axis(["liver", "lung"], axis=1)
+    table.insert(1, "mixed", table.mean(axis=1))
+    table.to_csv(path := tmp_path / "counts.csv")
+    assert list(scsig.io.read_counts(path).obs_names) == ["liver", "mixed", "lung"]
+
+
 def test_an_empty_sample_does_not_hide_annotation(tmp_path):
     filtered_table(3).assign(empty=np.nan, x7=np.arange(2000) % 9 + 1).to_csv(path := tmp_path / "counts.csv")
     with pytest.raises(ValueError, match="'x7' may be annotation"):

@@ -39,14 +39,15 @@ def find_strangers(values: Floats, series: Bools, suspect: Bools, trusted: Bools
 
 
 def _is_sum_of_others(values: Floats) -> Bools:
-    """Tell the columns that are the sum or the mean of several others."""
+    """Tell the columns that are the sum or the mean of several others, and stand before or after all of them."""
     relative = values / (np.abs(values).max(axis=0) + np.abs(values).mean() + 1e-300)
     # A row of the inverse holds the weights with which the other columns best cancel that one.
     inverse = np.linalg.inv(relative @ relative.T + np.diag(1e-10 * (relative**2).sum(axis=1) + 1e-20))
     weights = np.eye(len(values)) - inverse / inverse.diagonal()[:, None]
     fits = np.abs(relative - weights @ relative).sum(axis=1) < 0.003 * np.abs(relative).sum(axis=1)
     large = np.abs(weights) > 0.05 * weights.max(axis=1, keepdims=True)
-    return fits & (large.sum(axis=1) > 1) & (weights > 0).all(axis=1, where=large) & (values.shape[1] > len(values) + 1)
+    on_one_side = np.maximum(*(side(large & (weights > 0)).sum(axis=1) for side in (np.tril, np.triu)))
+    return fits & (on_one_side == large.sum(axis=1).clip(2)) & (values.shape[1] > len(values) + 1)
 
 
 def _rank_correlation(values: Floats) -> tuple[Floats, Floats]:

@@ -23,7 +23,6 @@ from .._data.messages import listing
 
 File = str | os.PathLike[str]
 LARGEST_TABLE = 10**9  # bytes, uncompressed
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 # A quoted field of a header, as Excel saves a cell of two lines.
 _BROKEN_FIELD = re.compile(r'((?:^|[\t,;])"[^"\r\n]+)\r?\n([^"\r\n]+")', re.MULTILINE)
 _HEAD = 100_000  # characters
@@ -63,7 +62,7 @@ def require_size(path: Path, limit: int, memory_per_byte: int) -> int:
 def read_lines(path: Path, *, sheet: str | None, encoding: str | None) -> list[str]:
     """Return the lines of a text file, or those of a worksheet saved as text."""
     require_size(path, LARGEST_TABLE, memory_per_byte=8)  # Text, its lines and the parser's buffers exist side by side.
-    if path.suffix.lower() in _WORKBOOKS:
+    if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
         text = _worksheet(path, sheet).to_csv(sep="\t", header=False, index=False)
     else:
         with xopen(path, "rb", threads=0) as stream:
