@@ -88,6 +88,12 @@ def test_a_short_table_or_a_tumour_with_few_immune_cells_is_not_refused(real, of
     assert (bulk.obs["blade_unexplained"].mean() > 0.7) == cohort.startswith("tcga")
 
 
+def test_cultured_tumour_mixtures_are_not_refused_against_their_own_tissue(real, of_bed, data_dir):
+    bulk = deconvolved(real("bed/cohorts/pdac_hadaca_invitro"), of_bed("pdac_peng_ref"))
+    truth = pd.read_csv(data_dir / "bed/cohorts/pdac_hadaca_invitro_truth.csv", index_col=0).rename(index=str)
+    assert scsig.get.fractions(bulk, kind="rna").corrwith(truth)[["endo", "classic"]].min() > 0.7
+
+
 def test_a_short_signature_describes_tumours_but_not_brain_or_retina(real, data_dir):
     table = pd.read_csv(data_dir / "files" / "TIL10_signature.txt", sep="\t", index_col=0)
     signature = scsig.pp.reference_from_profiles(table)
@@ -157,6 +163,16 @@ def test_a_tumour_whose_share_does_not_vary_is_found(real, of_bed):
     line = cells[cells.obs["cell_type"] == "H1975"].to_df().sum().reindex(blood.columns, fill_value=0)
     mixed = ad.AnnData(2e5 * blood.div(blood.sum(axis=1), axis=0) + 8e5 * line / line.sum())
     assert scsig.get.fractions(deconvolved(mixed, of_bed("kang"), malignant=True), kind="rna")["malignant"].min() > 0.5
+
+
+def test_symbols_written_as_the_mouses_give_the_same_result(real, pbmc3k):
+    tumours, reference = real("bed/cohorts/tcga_kich")[:20].copy(), pbmc3k.copy()
+    expected = deconvolved(tumours, reference)
+    for data in (tumours, reference):
+        data.var_names = data.var_names.str.capitalize()
+    found = deconvolved(tumours, reference)
+    assert moved(found, expected) < 0.05
+    np.testing.assert_allclose(found.obs["blade_unexplained"], expected.obs["blade_unexplained"], atol=0.05)
 
 
 def test_stressed_blood_has_no_tumour(real, pbmc3k):

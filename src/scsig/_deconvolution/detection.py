@@ -95,7 +95,7 @@ class Detector:
         if of_types.sum() > amounts.sum() / 2:
             expected = self.lymphocytes.in_types @ of_types / amounts.sum()
             needed = max(priors.CLEAR_LYMPHOCYTES, priors.LEAST_OF_EXPECTED * expected)
-        return lymphocytes > needed or self._shows_markers(expression, of_types / of_types.sum())
+        return lymphocytes > needed or self._shows_markers(expression, of_types / amounts.sum())
 
     def sees_lymphocytes(self, cohort: Cohort, rows: Ints) -> bool:
         """Tell whether some samples hold at least a trace of the reference's lymphocytes."""
@@ -114,8 +114,9 @@ class Detector:
         lowest, low = np.fmin(np.nanquantile(others, [0, 0.05]) / unit, 2 * FAINT)
         return expression / unit - low, _median((of_lymphocytes / unit - lowest) / self.lymphocytes.levels)
 
-    def _shows_markers(self, expression: Floats, shares: Floats) -> bool:
-        """Tell whether enough markers are expressed. Each type's markers count by its share."""
+    def _shows_markers(self, expression: Floats, of_whole: Floats) -> bool:
+        """Tell whether enough markers are expressed. Each type's markers count by its share of the samples."""
+        shares = of_whole / of_whole.sum()
         weights, is_listed = self.marker_weights @ shares, np.isfinite(expression)
         enough = np.minimum(FAINT + 2 * self.elsewhere, priors.LEAST_OF_EXPECTED * self.profiles @ shares)
         expressed = weights @ (expression > enough) / (weights @ is_listed + 1e-12)
@@ -123,7 +124,8 @@ class Detector:
         coverage = _coverage(is_listed[np.isfinite(self.common)])
         left_out = max(1 - float(weights @ is_listed) / coverage, 0)
         chance = weights @ weights / coverage  # One marker more or less.
-        needed = priors.EXPRESSED_MARKERS + priors.WEIGHT_OF_LEFT_OUT * left_out
+        # The less of the samples the types make up, the more of their markers sink below detection.
+        needed = np.interp(of_whole.sum(), [0, 1], priors.EXPRESSED_MARKERS) + priors.WEIGHT_OF_LEFT_OUT * left_out
         return bool(expressed + chance > needed and left_out < _MOST_LEFT_OUT)
 
 

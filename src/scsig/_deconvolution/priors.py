@@ -70,8 +70,10 @@ CLEAR_MARKER_VARIATION, CLEAR_CHOSEN_VARIATION = 0.17, 0.6
 PLENTIFUL = 1.35
 
 # Whether the reference describes the samples at all
-# The share of its types' markers that must be expressed, and how much more if the bulk's table leaves out nearly all.
-EXPRESSED_MARKERS, WEIGHT_OF_LEFT_OUT = 0.64, 0.35
+# The share of its types' markers that must be expressed, if the types make up next to none or all of the samples...
+EXPRESSED_MARKERS = 0.5, 0.64
+# ...and how much more if the bulk's table leaves out nearly all of them.
+WEIGHT_OF_LEFT_OUT = 0.35
 # A marker counts as expressed, and lymphocytes as there, from this share of what the fit expects.
 LEAST_OF_EXPECTED = 0.3
 # The lymphocytes' share of RNA that shows them in mostly unexplained samples, and in any samples.

@@ -179,8 +179,8 @@ def blade(
     to_purify = inputs.chosen(purify_genes, "purify_genes", source, np.arange(source.adata.n_vars))
     is_log1p = earlier.record["pseudo_count_removed"] if earlier else None
     aligned = inputs.align(source, layer, genes, fitted, components, is_log1p)
-    # A tumour type of the reference has markers of its own to show how much of a sample it is.
-    may_add = genes is None and not components.is_named
+    # A tumour type's own markers show how much of a sample it is. And the paper's method takes a signature as it is.
+    may_add = genes is None and not components.is_named and method == "marginal"
     aligned = with_signature_completed(aligned, fitted, source.adata.var_names, may_add=may_add)
     cohort = aligned.cohort
     inputs.warn_of_poor_samples(cohort, source.adata.obs_names)

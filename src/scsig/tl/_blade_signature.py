@@ -10,7 +10,7 @@ from .._deconvolution.inputs import measure_cohort
 from .._deconvolution.standards import of_solid_tissue
 from .._reference.reference import Reference
 from ._blade_inputs import Aligned
-from ._blade_standards import likenesses_of, standard_genes
+from ._blade_standards import as_human, likenesses_of, standard_genes
 
 _LEAST_KEPT_SHARE = 0.5
 
@@ -39,7 +39,7 @@ def with_signature_completed(aligned: Aligned, reference: Reference, bulk_genes:
         reference_rows=rows,
         allowed=np.append(aligned.allowed, in_bulk[genes]),
         columns=columns,
-        likenesses=likenesses_of(reference.genes.append(names[genes]), prior.log_mean),
+        likenesses=likenesses_of(as_human(reference.genes).append(names[genes]), prior.log_mean),
         standard_columns=in_bulk,
     )
 

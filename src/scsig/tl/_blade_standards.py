@@ -16,17 +16,25 @@ from .._reference.prior import prior_of
 from .._reference.reference import Reference, load_reference
 from ..datasets import _reference as ready_made
 
+_GENES_TO_JUDGE = 100
+
 
 def likenesses_of(genes: pd.Index, log_mean: Floats) -> list[Likeness]:
     """Compare a reference, whose profiles for one unit of RNA are ``log_mean``, with each set of standards."""
-    index, sets = GeneIndex(genes), map(_ready_made, ready_made.NAMES)
+    index, sets = GeneIndex(as_human(genes)), map(_ready_made, ready_made.NAMES)
     return [Likeness.of(standards, _positions_in(index, own), log_mean) for own, standards in sets]
 
 
 def standard_genes(standards: Standards, genes: pd.Index) -> tuple[pd.Index, Ints]:
     """Return the names of the genes of ``standards``, and where each is among ``genes``, or -1."""
     own = next(own for own, each in map(_ready_made, ready_made.NAMES) if each is standards)
-    return own.names, _positions_in(GeneIndex(genes), own)
+    return own.names, _positions_in(GeneIndex(as_human(genes)), own)
+
+
+def as_human(genes: pd.Index) -> pd.Index:
+    """Put the symbols of mouse or rat, such as Cd3e, in capitals. That names most of their human orthologues."""
+    some = genes[:: 1 + len(genes) // _GENES_TO_JUDGE].astype(str)
+    return genes if some.str.isupper().mean() > 0.5 else genes.astype(str).str.upper()
 
 
 def _positions_in(index: GeneIndex, of_standards: GeneIndex) -> Ints:
