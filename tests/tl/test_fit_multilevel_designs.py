@@ -1,9 +1,11 @@
 """The multilevel fit on simulated designs with known truth: unlinked studies, bursts, variable types, several fits."""
 
 import anndata as ad
+import decoupler as dc
 import numpy as np
 import pandas as pd
 import pytest
+import scanpy as sc
 
 import scsig
 from scsig._data.source import Source
@@ -76,6 +78,55 @@ def test_a_burst_in_one_cell_is_no_marker_and_the_same_counts_in_many_cells_are(
     scsig.tl.rank_markers(samples)
     bound = scsig.get.markers(samples, "B").set_index("gene")["lower_bound"]
     assert bound.get(burst, -1) < 0 < bound[spread]
+
+
+@pytest.fixture(scope="module")
+def cells_with_bursts():
+    """Only B cells have the first four genes: 35 or 900 counts, in one cell or spread over all."""
+    cells = scsig.datasets.atlas(n_studies=1, n_genes=300, missing=0)
+    counts, of_b = cells.to_df(), cells.obs_names[cells.obs["cell_type"] == "B"]
+    counts = counts.set_axis(["burst", "weak", "flood", "strong", *counts.columns[4:]], axis="columns")
+    counts.iloc[:, :4] = 0
+    counts.loc[of_b[0], ["burst", "flood"]] = 35, 900
+    for gene, total in (("weak", 35), ("strong", 900)):
+        counts.loc[of_b, gene] = np.random.default_rng(0).multinomial(total, np.full(len(of_b), 1 / len(of_b)))
+    return ad.AnnData(counts.astype(float), obs=cells.obs[["cell_type", "donor"]])
+
+
+def sure_markers_of_b(samples, **options):
+    scsig.tl.fit_multilevel(samples, **options)
+    scsig.tl.rank_markers(samples)
+    markers = scsig.get.markers(samples, "B")
+    return set(markers["gene"][markers["lower_bound"] > 0]) & {"burst", "weak", "flood", "strong"}
+
+
+@pytest.mark.parametrize("tool", ["scanpy", "decoupler"])
+def test_other_tools_numbers_of_expressing_cells_tell_a_burst(cells_with_bursts, tool):
+    cells = cells_with_bursts.copy()
+    if tool == "scanpy":
+        samples, layer = sc.get.aggregate(cells, "cell_type", ["sum", "count_nonzero"]), "sum"
+    else:
+        samples, layer = dc.pp.pseudobulk(cells, "donor", "cell_type"), None
+    assert sure_markers_of_b(samples, layer=layer) == {"weak", "strong"}
+    assert samples.uns["multilevel"]["units"]["n_cells"].sum() == cells.n_obs
+
+
+@pytest.mark.parametrize("sign", ["layer", "n_cells", "depth"])
+def test_what_may_be_one_cell_is_no_sure_marker_of_plain_sums(cells_with_bursts, sign):
+    summed = scsig.pp.pseudobulk(cells_with_bursts, "cell_type", sample_key="donor")
+    samples = ad.AnnData(summed.to_df(), obs=summed.obs[["cell_type", *["n_cells"] * (sign == "n_cells")]])
+    if sign == "depth":
+        samples.X[0, 4:] = np.random.default_rng(0).binomial(samples.X[0, 4:].astype(int), 0.05)
+    samples.layers["sum"] = samples.X
+    assert sure_markers_of_b(samples, layer="sum" if sign == "layer" else None) == {"strong"}
+    compact = scsig.get.compact_reference(samples)
+    pd.testing.assert_frame_equal(scsig.get.markers(compact, n=20), scsig.get.markers(samples, n=20), atol=1e-3)
+    marked = scsig.get.types_marked_by(compact, ["burst", "flood", "strong"])
+    assert list(marked["gene"][marked["lower_bound"] > 0]) == ["strong"]
+
+
+def test_sorted_samples_are_not_taken_to_hide_bursts():
+    assert not fit(catalogue()).burst_share.any()
 
 
 def test_a_second_fit_leaves_the_first_as_it_was():

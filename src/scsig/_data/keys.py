@@ -49,6 +49,11 @@ MEASURED_AS = "measured_as"  # obs: which column of that table a row belongs to,
 EFFECTIVE_CELLS = "effective_cells"  # layers: (Σ y)² / Σ y² over the cells of a pseudobulk
 SECOND_FOLD_CHANGE = "second_fold_change"  # varm
 
+# What other tools' pseudobulks store.
+OTHER_N_CELLS = ("n_obs_aggregated", "psbulk_cells", "psbulk_n_cells")  # obs: scanpy, decoupler 2 and decoupler 1
+SCANPY_SUM, SCANPY_EXPRESSING = "sum", "count_nonzero"  # layers: the counts, and how many cells have any
+DECOUPLER_EXPRESSING = "psbulk_props"  # layers: the share of cells that have any
+
 # HDF5 and zarr read slashes as paths, and reserve names that start with a dot or underscore.
 _UNSAFE = re.compile(r"[%/\\\x00-\x1f]|^[._]|^z(?=arr\.json$)")
 

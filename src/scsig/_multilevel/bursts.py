@@ -4,9 +4,11 @@ Thirty counts in one cell are one event, and thirty counts in thirty cells are t
 of a gene's count between a sample's cells over its mean. A sum of y counts is then as much evidence as y / b.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
-from .._arrays import Floats, Ints
+from .._arrays import Bools, Floats, Ints
 from .design import Design
 
 _STEPS_PER_DOUBLING = 8  # Burst sizes are rounded, so that equal counts can share one fit.
@@ -18,6 +20,10 @@ _DOUBTED_EVENTS = 1.0
 # Smaller bursts are common, so the prior that all genes share allows for them.
 _COMMON_BURST = 10.0
 _WIDENING_PER_LOG_BURST = 1.5
+# What one cell may add to a sum unnoticed: so many counts, or this share of the cell's counts if that is more.
+_UNSEEN_BURST, _UNSEEN_SHARE_OF_A_CELL = 40.0, 0.002
+# What one sample has beyond this multiple of the type's other samples may also be one cell's, such as a red blood cell.
+_MOST_BETWEEN_SAMPLES = 10.0
 
 
 def burst_sizes(
@@ -43,6 +49,39 @@ def burst_sizes(
         )
         burst[rows] = of_types[row_type]
     return burst, per_molecule
+
+
+def effective_cells_from(counts: Floats, expressing: Floats) -> Floats:
+    """Estimate (Σ y)² / Σ y² from the number of ``expressing`` cells, whose counts are taken to be geometric."""
+    mean = np.fmax(counts / np.fmax(expressing, 1), 1)
+    return expressing * mean / (2 * mean - 1)
+
+
+def too_shallow_for_bulk(counts: Floats) -> Bools:
+    """Mark the samples whose average detected gene has fewer counts than a burst. Sorted samples have more."""
+    return np.sum(counts, axis=1, where=counts > 0) < _UNSEEN_BURST * np.count_nonzero(counts > 0, axis=1)
+
+
+def unseen_burst(counts_per_cell: Floats) -> Floats:
+    """Return the counts of a gene that may be one cell's, in sums that keep no record. NaN is a cell of any size."""
+    return np.fmax(_UNSEEN_BURST, _UNSEEN_SHARE_OF_A_CELL * counts_per_cell)
+
+
+def burst_share(counts: Floats, unseen: Floats, design: Design) -> Floats:
+    """Return the genes × types size of the burst that a type's sums may hide, relative to its counts of the gene.
+
+    That is the ``unseen`` burst, plus the excess of a sample that stands far above the type's others. It is 0 for a
+    type with a sample that can hide none.
+    """
+    share = np.zeros((design.n_types, counts.shape[1]))
+    for own, (start, end) in enumerate(pairwise(design.unit_start[design.type_start])):
+        rows = design.samples[start:end]
+        if least := unseen[rows].min():
+            found, depth = np.fmax(counts[rows], 0), design.size_factor[start:end, None] * ~np.isnan(counts[rows])
+            total, others_depth = found.sum(axis=0), np.maximum(depth.sum(axis=0) - depth, 1e-9)
+            excess = found - _MOST_BETWEEN_SAMPLES * depth * (total - found + 1) / others_depth
+            share[own] = (least + excess.max(axis=0).clip(min=0)) / np.maximum(total, 1)
+    return share.T
 
 
 def abundance_scales(burst: Floats, design: Design, common_scale: float) -> Floats:

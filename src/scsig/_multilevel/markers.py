@@ -15,13 +15,21 @@ def second_fold_change(mean: Floats, own: int, rivals: Sequence[int]) -> tuple[F
 
 
 def lower_bound(
-    mean: Floats, contrast_sd: Callable[[int, int], Floats], own: int, rivals: Sequence[int], level: float
+    mean: Floats,
+    contrast_sd: Callable[[int, int], Floats],
+    own: int,
+    rivals: Sequence[int],
+    level: float,
+    burst: Floats,
 ) -> Floats:
-    """Return the largest log2 ratio that each gene exceeds against every rival, each with probability ``level``."""
+    """Return the largest log2 ratio that each gene exceeds against every rival, each with probability ``level``.
+
+    The share ``burst`` of each gene's own counts is added to the rival, since it may all come from one cell.
+    """
     bound = np.full(len(mean), np.inf)
     for rival in rivals:
         bound = np.minimum(bound, mean[:, own] - mean[:, rival] - ndtri(level) * contrast_sd(own, rival))
-    return bound / np.log(2)
+    return (-np.log(np.exp(-bound) + burst) if burst.any() else bound) / np.log(2)
 
 
 def above_background(bound: Floats, mean: Floats, sd: Floats, level: float, background: float) -> Floats:

@@ -19,7 +19,7 @@ from .._multilevel.posterior import Posterior
 from . import reference
 from .labels import propose_labels
 from .samples import Cut, Labels, cut_hierarchy, usable_nodes
-from .tables import FittedCut, node_constants, node_tables, unit_effects
+from .tables import FittedCut, burst_shares, node_constants, node_tables, unit_effects
 from .units import cells_of, describe_units, unit_of_samples
 
 # A gene in a few thousand may still jitter by a few hundredths of an SD after the last sweep.
@@ -38,6 +38,7 @@ class Catalogue:
     counts: Counts
     size_factor: Floats  # per sample, of `counts`; 0 for one without any
     counts_per_cell: Floats  # per sample, as the data give them; NaN where unknown
+    unseen_burst: Floats  # per sample: the counts of a gene that may be one cell's, though `counts` does not say so
     origin: reference.Origin = "counts"
 
 
@@ -67,6 +68,8 @@ def fit_catalogue(catalogue: Catalogue, options: Options, key: str) -> storage.R
     units = describe_units(source, node, labels.study, catalogue.size_factor, catalogue.counts_per_cell)
     _name_lookalikes(tables[reference.MEAN][fits[-1].nodes], units)
     tables[reference.UNIT_EFFECTS] = unit_effects(fits, unit_of_samples(units, node, labels.study))
+    if catalogue.unseen_burst.any():
+        tables[reference.BURST_SHARE] = burst_shares(fits, catalogue.counts.values, catalogue.unseen_burst)
     return reference.reference_result(
         key,
         tables,

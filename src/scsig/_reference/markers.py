@@ -27,7 +27,7 @@ class Comparison:
 
 def compare(reference: Reference, own: int, rivals: list[int], level: float, background: float) -> Comparison:
     """Compare the type at position ``own`` with its ``rivals``. The bounds hold with probability ``level``."""
-    bound = lower_bound(reference.mean, reference.contrast_sd, own, rivals, level)
+    bound = lower_bound(reference.mean, reference.contrast_sd, own, rivals, level, reference.burst_share[:, own])
     score = above_background(bound, reference.mean[:, own], reference.sd[:, own], level, background)
     return Comparison(*second_fold_change(reference.mean, own, rivals), bound, score)
 

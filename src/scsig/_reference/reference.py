@@ -28,6 +28,8 @@ TABLES = (MEAN, SD, STUDY_SD, OVERDISPERSION, *QUANTILES, STUDY_SHARE, STUDY_LOG
 # Plain arrays of genes × the nodes that the record lists: two for `_multilevel.contrasts`, one for `Reference`.
 # Linked nodes have the same offset, so they share a column of it.
 ARRAYS = CONDITIONAL_SD, LINK_SD, STUDY_OFFSET = "conditional_sd", "link_sd", "study_offset"
+# One more, only for sums of cells that keep no record of their bursts.
+BURST_SHARE = "burst_share"
 # A plain array of genes × the rows of the record's "units": each study's effect on each of its types.
 UNIT_EFFECTS = "unit_effects"
 # In a compact reference only, a plain array that tells whether two studies measured a gene in a node.
@@ -72,6 +74,7 @@ class Reference:
     # The study effect that most linked types were measured with. If only B cells link two platforms, only their genes
     # can be corrected, so `mean` mixes both platforms. `mean + study_offset` stays on one.
     study_offset: Floats
+    burst_share: Floats  # of the counts, that may be one cell's; 0 but in sums that keep no record of their bursts
     linked_set: Ints  # per type: the same number for types that a chain of shared studies connects
     companions: Ints  # per type: how many of the others some study measured together with it
     lacks_profile: Bools  # per type: it is no more than a mixture of the others
@@ -95,7 +98,7 @@ class Reference:
 
     def of_genes(self, rows: Ints) -> "Reference":
         """Keep the genes at the positions ``rows``."""
-        by_gene = ("genes", "mean", "sd", "study_sd", "overdispersion", "own_variance", "study_offset", "gene_ids")
+        by_gene = ("genes", "gene_ids", *_ESSENTIAL, "own_variance", "study_offset", "burst_share")
         states = self.states and replace(self.states, expression=self.states.expression[:, rows])
         parts = {name: part[rows] for name in by_gene if (part := getattr(self, name)) is not None}
         return replace(self, states=states, differences=self.differences.of_genes(rows), **parts)
@@ -162,7 +165,9 @@ def load_reference(source: Source, key: str = keys.MULTILEVEL, nodes: Sequence[s
     arrays[STUDY_OFFSET] = offset[:, record.get("offset_column", slice(None))]
     # Each type's values lie side by side, as contrasts read them.
     parts = {
-        part: np.asfortranarray(arrays[part][:, positions], float) for part in (*_ESSENTIAL, *ARRAYS) if part in arrays
+        part: np.asfortranarray(arrays[part][:, positions], float)
+        for part in (*_ESSENTIAL, *ARRAYS, BURST_SHARE)
+        if part in arrays
     }
     units = units_of(source, key, record)
     linked_set = linked_nodes(units, stored, lineages)[positions] * (record["n_studies"] > 1)
@@ -175,6 +180,7 @@ def load_reference(source: Source, key: str = keys.MULTILEVEL, nodes: Sequence[s
         origin=_origin(record),
         own_variance=own_variance,
         study_offset=parts[STUDY_OFFSET],
+        burst_share=parts.get(BURST_SHARE, np.zeros(parts[MEAN].shape)),
         differences=differences,
         linked_set=linked_set,
         companions=companions(units, chosen),
@@ -201,7 +207,7 @@ def read_arrays(source: Source, key: str) -> dict[str, np.ndarray]:
     for name in (keys.slot(key, part) for part in _ESSENTIAL):
         if name not in varm:
             raise KeyError(f"varm[{name!r}] is missing. Rerun the call that stored it.")
-    parts = (*_ESSENTIAL, *ARRAYS, CORRELATION, STATES, GENE_IDS)
+    parts = (*_ESSENTIAL, *ARRAYS, BURST_SHARE, CORRELATION, STATES, GENE_IDS)
     return {part: np.asarray(storage.loaded(varm[name])) for part in parts if (name := keys.slot(key, part)) in varm}
 
 

@@ -12,12 +12,11 @@ from .._data.groups import about_study
 from .._data.messages import listing, warn
 from .._data.scale import ASSUME_COUNTS, ValueRange, require_counts, way_out_of
 from .._data.source import Source, to_dense
-from .._multilevel.bursts import burst_sizes
 from .._multilevel.design import Design, group_samples
 from .._normalisation.rescaled import why_rescaled
 from .cell_types import default_key
 from .hierarchy import Hierarchy, HierarchySpec, columns_of, finest_label, labels_of, resolve_hierarchy
-from .units import cells_of, counts_per_cell, scaled_to_one_total
+from .units import counts_per_cell, scaled_to_one_total
 
 
 @dataclass(frozen=True)
@@ -88,14 +87,6 @@ def require_counts_in_each_study(counts: Floats, source: Source, layer: str | No
                     f"If these are counts after all, set `adata.uns[{ASSUME_COUNTS!r}] = True`."
                 )
             require_counts(seen, source, layer, rows)
-
-
-def read_bursts(source: Source, counts: Floats, labels: Labels) -> tuple[Floats | None, Floats]:
-    """Return each count's burst size, if `pp.pseudobulk` saw the cells, and each sample's counts per molecule."""
-    if keys.EFFECTIVE_CELLS not in source.adata.layers or not source.has_column(keys.N_CELLS):
-        return None, np.ones(len(counts))
-    cell_type, study = (pd.factorize(column)[0] for column in (labels.node, labels.study))
-    return burst_sizes(counts, to_dense(source.matrix(keys.EFFECTIVE_CELLS)), cells_of(source), cell_type, study)
 
 
 def usable_nodes(labels: Labels, size_factor: Floats) -> pd.Series:

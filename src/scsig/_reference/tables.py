@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Floats, Ints
+from .._multilevel.bursts import burst_share
 from .._multilevel.contrasts import cluster_variance, link_correlation, unseen_variance
 from .._multilevel.design import Design
 from .._multilevel.posterior import Posterior, placed_share, study_offset
@@ -60,6 +61,15 @@ def node_constants(cuts: list[FittedCut], counts: Floats, n_cells: Floats) -> di
         "placed_share": placed.round(3),
         "link_correlation": correlation,
     }
+
+
+def burst_shares(cuts: list[FittedCut], counts: Floats, unseen_burst: Floats) -> Floats:
+    """Return the genes × nodes share of the counts that may be one cell's burst, which the fit could not see."""
+    nodes = _nodes(cuts)
+    shares = np.empty((counts.shape[1], len(nodes)), np.float16)
+    for cut in cuts:
+        shares[:, nodes.get_indexer(cut.nodes)] = _rounded(burst_share(counts, unseen_burst, cut.design))
+    return shares
 
 
 def unit_effects(cuts: list[FittedCut], sample_unit: Ints) -> Floats:

@@ -5,21 +5,25 @@ import pandas as pd
 
 from .._arrays import Floats, Ints
 from .._data import keys
-from .._data.source import Source
+from .._data.source import Source, to_dense
 from .._deconvolution.rna_content import CellCounts
 from .._multilevel.design import linked_sets
 
 # The columns of a table of units, beside the type, the study and the number of cells.
 _DEPTH = "size_factor"
 # A "cell" with more counts than this is a sorted sample, or was sequenced to a depth that says nothing of its size.
-_MOST_COUNTS_PER_CELL = 5e5
+MOST_COUNTS_PER_CELL = 5e5
 
 
 def cells_of(source: Source) -> Floats:
-    """Return each sample's number of cells, NaN where it has none."""
-    if not source.has_column(keys.N_CELLS):
-        return np.full(source.adata.n_obs, np.nan)
-    return pd.to_numeric(source.column(keys.N_CELLS), errors="coerce").to_numpy(float, na_value=np.nan)
+    """Return each sample's number of cells, as scsig, scanpy or decoupler stored it. NaN where it has none."""
+    n_cells = np.full(source.adata.n_obs, np.nan)
+    if keys.SCANPY_EXPRESSING in source.adata.layers:  # Some gene is in every cell.
+        n_cells = to_dense(source.matrix(keys.SCANPY_EXPRESSING)).max(axis=1).astype(float)
+    for name in filter(source.has_column, (*keys.OTHER_N_CELLS, keys.N_CELLS)):
+        stored = pd.to_numeric(source.column(name), errors="coerce").to_numpy(float, na_value=np.nan)
+        n_cells = np.where(np.isnan(stored), n_cells, stored)
+    return n_cells
 
 
 def counts_per_cell(source: Source, counts: Floats) -> Floats:
@@ -41,7 +45,7 @@ def describe_units(
     is_scaled = (
         pd.Series(per_cell).groupby(study.to_numpy(), dropna=False).transform(scaled_to_one_total).to_numpy(bool)
     )
-    telling = ~is_scaled & (per_cell < _MOST_COUNTS_PER_CELL) & (size_factor > 0)
+    telling = ~is_scaled & (per_cell < MOST_COUNTS_PER_CELL) & (size_factor > 0)
     rows = pd.DataFrame({keys.CELL_TYPE: node, keys.STUDY: study})
     rows[keys.N_CELLS], rows[_DEPTH] = np.where(telling, cells_of(source), 0), np.where(telling, size_factor, 0)
     return rows.groupby([keys.CELL_TYPE, keys.STUDY], as_index=False).sum().rename(index=str)

@@ -172,7 +172,7 @@ def match_types(
 def _compare(reference: Reference, own: int, rival: int, level: float) -> tuple[Floats, Floats, Floats]:
     """Return each gene's log2 ratio between two types, its lower bound, and its score."""
     mean = reference.mean
-    bound = lower_bound(mean, reference.contrast_sd, own, [rival], level)
+    bound = lower_bound(mean, reference.contrast_sd, own, [rival], level, reference.burst_share[:, own])
     score = above_background(bound, mean[:, own], reference.sd[:, own], level, DEFAULT_BACKGROUND)
     return second_fold_change(mean, own, [rival])[0], bound, score
 

@@ -16,13 +16,10 @@ from .._data.source import Data, Source
 from .._multilevel.fit import Counts
 from .._multilevel.priors import Hyperparameters
 from .._reference import reference
+from .._reference.bursts import read_bursts
 from .._reference.catalogue import Catalogue, Options, fit_catalogue
 from .._reference.hierarchy import HierarchySpec
-from .._reference.samples import (
-    read_bursts,
-    read_labels,
-    require_counts_in_each_study,
-)
+from .._reference.samples import read_labels, require_counts_in_each_study
 from .._reference.size_factors import size_factors_of_fit
 from .._reference.units import counts_per_cell
 from .._reference.unmeasured import with_unmeasured_as_nan
@@ -111,6 +108,8 @@ def fit_multilevel(
         The share of variance that lies between studies, and the evidence for any. NaN without two studies.
     ``varm["multilevel_conditional_sd"]``, ``varm["multilevel_link_sd"]``, ``varm["multilevel_study_offset"]``
         Plain arrays from which other calls work out contrasts and the prior of deconvolution.
+    ``varm["multilevel_burst_share"]``
+        For sums of cells that keep no record of bursts: a plain array of how much of a gene may be one cell's.
     ``varm["multilevel_r_hat"]``, ``varm["multilevel_ess"]``, ``varm["multilevel_divergent"]``
         With NUTS: R-hat and bulk effective sample size of α, and the share of divergent transitions.
     ``varm["multilevel_unit_effects"]``
@@ -153,10 +152,11 @@ def fit_multilevel(
     require_counts_in_each_study(counts, source, layer, labels)
     if infer_unmeasured:
         counts = with_unmeasured_as_nan(counts, source, labels.study, labels.node)
-    burst, per_molecule = read_bursts(source, counts, labels)
+    per_cell = counts_per_cell(source, counts)
+    burst, per_molecule, unseen_burst = read_bursts(source, layer, counts, per_cell, labels)
     molecules = Counts(counts / per_molecule[:, None] if (per_molecule != 1).any() else counts, burst)
     size_factor, columns = size_factors_of_fit(source, molecules.values, per_molecule, layer, key_added)
-    catalogue = Catalogue(source, layer, labels, molecules, size_factor / per_molecule, counts_per_cell(source, counts))
+    catalogue = Catalogue(source, layer, labels, molecules, size_factor / per_molecule, per_cell, unseen_burst)
     options = Options(method, given, chosen, client, nuts_options or {}, rng)
     result = replace(fit_catalogue(catalogue, options, key_added), obs=columns)
     duplicate = source.store(result, copy=copy)

@@ -1,0 +1,41 @@
+"""What a table of summed cells records of their bursts, whichever tool summed them."""
+
+import numpy as np
+import pandas as pd
+
+from .._arrays import Floats
+from .._data import keys
+from .._data.source import Source, to_dense
+from .._multilevel.bursts import burst_sizes, effective_cells_from, too_shallow_for_bulk, unseen_burst
+from .samples import Labels
+from .units import MOST_COUNTS_PER_CELL, cells_of
+
+
+def read_bursts(
+    source: Source, layer: str | None, counts: Floats, per_cell: Floats, labels: Labels
+) -> tuple[Floats | None, Floats, Floats]:
+    """Return each count's burst size if that is recorded, and each sample's counts per molecule and unseen burst.
+
+    The last is 0 for sorted samples, and for sums whose bursts are recorded. ``per_cell`` is `counts_per_cell`.
+    """
+    cell_type, study = (pd.factorize(column)[0] for column in (labels.node, labels.study))
+    n_cells = cells_of(source)
+    looks_summed = np.isin(study, study[too_shallow_for_bulk(counts)]) | (layer == keys.SCANPY_SUM)
+    is_summed = np.where(n_cells > 0, per_cell < MOST_COUNTS_PER_CELL, looks_summed)
+    unseen = is_summed * unseen_burst(per_cell)
+    if (effective_cells := _effective_cells(source, counts, n_cells)) is None:
+        return None, np.ones(len(counts)), unseen
+    is_recorded = (n_cells > 0) & (effective_cells > 0).any(axis=1)
+    return *burst_sizes(counts, effective_cells, n_cells, cell_type, study), unseen * ~is_recorded
+
+
+def _effective_cells(source: Source, counts: Floats, n_cells: Floats) -> Floats | None:
+    layers = source.adata.layers
+    if keys.EFFECTIVE_CELLS in layers:
+        return to_dense(source.matrix(keys.EFFECTIVE_CELLS))
+    if keys.SCANPY_EXPRESSING in layers:
+        return effective_cells_from(counts, to_dense(source.matrix(keys.SCANPY_EXPRESSING)))
+    if keys.DECOUPLER_EXPRESSING in layers:
+        expressing = np.rint(to_dense(source.matrix(keys.DECOUPLER_EXPRESSING)) * n_cells[:, None])
+        return effective_cells_from(counts, expressing)
+    return None
