@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import overload
 from tqdm import tqdm
 
 from ._sources import fingerprint
@@ -44,9 +45,7 @@ def kernel(function: Function) -> Function:
 
     compiled = _cached(function)
     # Other kernels get a version that Python cannot call. The code to unpack Python's arguments is slow to compile.
-    for_kernels = numba.njit(**_KERNEL_OPTIONS | {"no_cpython_wrapper": True})(function)
-    # numba looks for `_numba_type_` on what a kernel calls. It holds the function weakly, so `call` must keep it.
-    vars(call).update(for_kernels=for_kernels, _numba_type_=numba.typeof(for_kernels))
+    overload(call, jit_options=_KERNEL_OPTIONS, strict=False)(lambda *_: function)
     return cast("Function", call)
 
 
