@@ -10,13 +10,13 @@ import pandas as pd
 from _common import table, write_page
 
 import scsig
-from scsig._deconvolution import priors
+from scsig._deconvolution import priors, rna_content
 
 # The constants that move fractions. Each is also tried at half and at twice its value.
 CONSTANTS = """TAIL_FREEDOM UPWARD_SKEW TYPE_SHARE_OF_MISMATCH TREND_SD HALF_AGREEMENT MARKERS_PER_OBSERVATION
 HALF_WEIGHT_RANK FULL_WEIGHT_CONTRAST BACKGROUND_WEIGHT SAMPLE_TAIL_FREEDOM SHARED_VARIANCE OWN_SHARE_OF_VARIANCE
 CONCENTRATION OPEN_CONCENTRATION_RATIO OPEN_LEAST_VARIANCE OPEN_SHIFT OPEN_PATIENT_SHARE TUMOUR_RESEMBLANCE SLOPE_WEIGHT
-CLEAR_DISPLACEMENT""".split()  # noqa: SIM905
+CLEAR_DISPLACEMENT LOST_TO_PLATFORM""".split()  # noqa: SIM905
 PAIRS = bed.pairs()
 
 
@@ -55,6 +55,12 @@ def chosen_without(settings):
     return pd.DataFrame(held_out).T.rename_axis(["family", "cohort"])
 
 
+def tissues_without_variety():
+    with mock.patch.object(rna_content, "USUAL_VARIETY", np.inf):
+        scores = with_defaults().loc["tissue"].xs("scsig", level="tool").mean()
+    return f"an RMSE of {scores['RMSE']:.3f} and an r of {scores['r']:.3f}"
+
+
 def real_cohorts():
     scores, settings = with_defaults(), with_changed_constants()
     held_out = chosen_without(settings)[["RMSE", "r"]].add_suffix(", chosen without")
@@ -76,7 +82,9 @@ defaults: InstaPrism 0.1.6, also with its updated reference and divided by count
 
 RMSE splits into the error of the cohort's mean (level) and of the samples around it (variation). The last two columns
 use constants that were chosen without the cohort: the best, on the other eleven, of the defaults and of halving or
-doubling any one of {len(CONSTANTS)} constants. That does not undo the choice of the model itself.
+doubling any one of {len(CONSTANTS)} constants. That does not undo the choice of the model itself. In particular, the
+rule that a type with many genes holds more RNA was chosen on the one cohort of brain. Without it, the other tissues have
+{tissues_without_variety()}.
 
 {table(ours.reset_index(), index=False)}
 
