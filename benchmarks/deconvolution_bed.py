@@ -83,8 +83,8 @@ defaults: InstaPrism 0.1.6, also with its updated reference and divided by count
 RMSE splits into the error of the cohort's mean (level) and of the samples around it (variation). The last two columns
 use constants that were chosen without the cohort: the best, on the other eleven, of the defaults and of halving or
 doubling any one of {len(CONSTANTS)} constants. That does not undo the choice of the model itself. In particular, the
-rule that a type with many genes holds more RNA was chosen on the one cohort of brain. Without it, the other tissues have
-{tissues_without_variety()}.
+rule that a type with many genes holds more RNA was chosen on the one cohort of brain. Without it, the other tissues
+have {tissues_without_variety()}.
 
 {table(ours.reset_index(), index=False)}
 

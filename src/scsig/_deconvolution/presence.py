@@ -109,8 +109,11 @@ def _marker_sign(log_expression: Floats) -> float:
     centred = _centred(log_expression)
     pattern = np.linalg.svd(centred, full_matrices=False).Vh[0]
     of_one_kind = centred[:, np.argsort(-pattern * np.sign(pattern.sum()))[:_MARKERS_OF_ONE_KIND]]
-    groups = (centred[:, :_OWN_MARKERS], priors.CLEAR_MARKER_VARIATION), (of_one_kind, priors.CLEAR_CHOSEN_VARIATION)
-    return max(np.median(group, axis=1).std() * coherence(group) / clear for group, clear in groups)
+    # Among a few samples, a part of any genes can be chosen that correlates by about this much.
+    best, by_chance = centred[:, :_OWN_MARKERS], 2 / max(len(centred) - 1, 3)
+    of_best = np.median(best, axis=1).std() * coherence(best)
+    of_chosen = np.median(of_one_kind, axis=1).std() * (coherence(of_one_kind) - by_chance) / (1 - by_chance)
+    return max(of_best / priors.CLEAR_MARKER_VARIATION, of_chosen / priors.CLEAR_CHOSEN_VARIATION)
 
 
 def coherence(log_expression: Floats) -> float:

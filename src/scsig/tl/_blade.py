@@ -192,10 +192,7 @@ def blade(
     is_unsaid = not components.is_tumour and bool(np.isnan(known_open).all())
     if is_unsaid:
         aligned = aligned.with_missing_types(earlier.missing_types if earlier else None)
-    problem, components = (
-        aligned.problem(check=check_reference and is_unsaid),
-        aligned.components,
-    )
+    problem, components = aligned.problem(check=check_reference and is_unsaid), aligned.components
     lesson = earlier.lesson(source.adata.var_names, len(cohort)) if earlier else _learn(problem, known_open, cell_types)
     amounts = engine.fit_samples(problem, lesson, known_open)
     del problem  # With hundreds of types, its copy of the prior is a good part of the peak memory.
