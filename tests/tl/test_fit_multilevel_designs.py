@@ -10,6 +10,7 @@ import scanpy as sc
 import scsig
 from scsig._data.source import Source
 from scsig._multilevel import fit as fit_module
+from scsig._multilevel.bursts import too_shallow_for_bulk, unseen_burst
 from scsig._reference.reference import load_reference
 
 
@@ -125,8 +126,26 @@ def test_what_may_be_one_cell_is_no_sure_marker_of_plain_sums(cells_with_bursts,
     assert list(marked["gene"][marked["lower_bound"] > 0]) == ["strong"]
 
 
+def test_the_allowance_for_a_burst_grows_with_the_reads_of_a_molecule():
+    random = np.random.default_rng(0)
+    molecules = random.poisson(np.exp(random.normal(0, 2, 2000)), (4, 2000)).astype(float)
+    molecules[:, 0] = 5, 0, 0, 0
+    molecules[:, 1] = 500, 0, 0, 0
+    obs = pd.DataFrame({"cell_type": list("BCDE"), "n_cells": 30}, list("bcde"))
+    reads = random.poisson(100 * molecules) + random.poisson(0.05, molecules.shape)
+    genes = pd.DataFrame(index=["burst", "strong", *map(str, range(1998))])
+    assert sure_markers_of_b(ad.AnnData(reads.astype(float), obs, genes)) == {"strong"}
+
+
 def test_sorted_samples_are_not_taken_to_hide_bursts():
     assert not fit(catalogue()).burst_share.any()
+
+
+@pytest.mark.parametrize("name", ["hbcc_subset", "blood_studies", "corces"])
+def test_real_sorted_studies_are_deep_enough_for_bulk(real, name):
+    samples = real(f"sorted/{name}")
+    for study, counts in samples.to_df().groupby(samples.obs["study"], observed=True):
+        assert not too_shallow_for_bulk(counts.to_numpy(), unseen_burst(counts.to_numpy())), study
 
 
 def test_a_second_fit_leaves_the_first_as_it_was():

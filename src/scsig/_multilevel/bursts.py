@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .._arrays import Bools, Floats, Ints
+from .._arrays import Floats, Ints
 from .design import Design
 
 _STEPS_PER_DOUBLING = 8  # Burst sizes are rounded, so that equal counts can share one fit.
@@ -20,8 +20,10 @@ _DOUBTED_EVENTS = 1.0
 # Smaller bursts are common, so the prior that all genes share allows for them.
 _COMMON_BURST = 10.0
 _WIDENING_PER_LOG_BURST = 1.5
-# What one cell may add to a sum unnoticed: so many counts, or this share of the cell's counts if that is more.
-_UNSEEN_BURST, _UNSEEN_SHARE_OF_A_CELL = 40.0, 0.002
+# What one cell may add to a sum unnoticed: so many counts, or more if the genes that most samples lack show it.
+_UNSEEN_BURST = 40.0
+_BURST_PER_PATCHY_COUNT, _LEAST_PATCHY_COUNTS = 10.0, 100
+_DEPTH_OF_BULK = 400.0  # counts per detected gene, above which a sample passes for bulk whatever the others lack
 # What one sample has beyond this multiple of the type's other samples may also be one cell's, such as a red blood cell.
 _MOST_BETWEEN_SAMPLES = 10.0
 
@@ -57,14 +59,20 @@ def effective_cells_from(counts: Floats, expressing: Floats) -> Floats:
     return expressing * mean / (2 * mean - 1)
 
 
-def too_shallow_for_bulk(counts: Floats) -> Bools:
-    """Mark the samples whose average detected gene has fewer counts than a burst. Sorted samples have more."""
-    return np.sum(counts, axis=1, where=counts > 0) < _UNSEEN_BURST * np.count_nonzero(counts > 0, axis=1)
+def unseen_burst(counts: Floats) -> float:
+    """Return the counts of a gene that may be one cell's, if these samples of one study are sums of cells.
+
+    Genes that most samples lack show what a few cells add: a few counts with UMIs, and a hundred reads without.
+    """
+    patchy = counts[(counts > 0) & (2 * (counts == 0).sum(axis=0) >= len(counts))]
+    shown = _BURST_PER_PATCHY_COUNT * np.quantile(patchy, 0.75) if len(patchy) >= _LEAST_PATCHY_COUNTS else 0.0
+    return max(float(shown), _UNSEEN_BURST)
 
 
-def unseen_burst(counts_per_cell: Floats) -> Floats:
-    """Return the counts of a gene that may be one cell's, in sums that keep no record. NaN is a cell of any size."""
-    return np.fmax(_UNSEEN_BURST, _UNSEEN_SHARE_OF_A_CELL * counts_per_cell)
+def too_shallow_for_bulk(counts: Floats, burst: float) -> bool:
+    """Tell whether some sample's average detected gene falls short of half a ``burst``, as it does in a few cells."""
+    detected, least = counts > 0, np.clip(burst / 2, _UNSEEN_BURST, _DEPTH_OF_BULK)
+    return bool((counts.sum(axis=1, where=detected) < least * detected.sum(axis=1)).any())
 
 
 def burst_share(counts: Floats, unseen: Floats, design: Design) -> Floats:

@@ -19,14 +19,20 @@ def read_bursts(
     The last is 0 for sorted samples, and for sums whose bursts are recorded. ``per_cell`` is `counts_per_cell`.
     """
     cell_type, study = (pd.factorize(column)[0] for column in (labels.node, labels.study))
-    n_cells = cells_of(source)
-    looks_summed = np.isin(study, study[too_shallow_for_bulk(counts)]) | (layer == keys.SCANPY_SUM)
-    is_summed = np.where(n_cells > 0, per_cell < MOST_COUNTS_PER_CELL, looks_summed)
-    unseen = is_summed * unseen_burst(per_cell)
-    if (effective_cells := _effective_cells(source, counts, n_cells)) is None:
-        return None, np.ones(len(counts)), unseen
-    is_recorded = (n_cells > 0) & (effective_cells > 0).any(axis=1)
-    return *burst_sizes(counts, effective_cells, n_cells, cell_type, study), unseen * ~is_recorded
+    n_cells, lacks_record = cells_of(source), np.ones(len(counts), dtype=bool)
+    burst: Floats | None = None
+    per_molecule: Floats = np.ones(len(counts))
+    if (effective_cells := _effective_cells(source, counts, n_cells)) is not None:
+        burst, per_molecule = burst_sizes(counts, effective_cells, n_cells, cell_type, study)
+        lacks_record &= ~((n_cells > 0) & (effective_cells > 0).any(axis=1))
+
+    unseen = np.zeros(len(counts))
+    for code in np.unique(study[lacks_record]):
+        rows = lacks_record & (study == code)
+        size = unseen_burst(own := counts[rows])
+        if layer == keys.SCANPY_SUM or (per_cell[rows] < MOST_COUNTS_PER_CELL).any() or too_shallow_for_bulk(own, size):
+            unseen[rows] = size
+    return burst, per_molecule, unseen
 
 
 def _effective_cells(source: Source, counts: Floats, n_cells: Floats) -> Floats | None:
