@@ -22,6 +22,7 @@ GROUPS |= {
     "corces": {"Bcell": "B", "CD4Tcell": "CD4", "CD8Tcell": "CD8", "NKcell": "NK"},
 }
 BLOOD = {"B", "CD4", "CD8", "T", "NK", "Mono"}
+AS_T = {"CD4": "T", "CD8": "T"}
 LINEAGES = {"B": ("B",), "myeloid": ("Mono", "DC", "Neu"), "NK": ("NK",)}
 MONOCYTES = dict.fromkeys(["CD14+ Mono", "CD14+ Monocytes", "Classical monocyte"], "classical")
 MONOCYTES |= dict.fromkeys(["FCGR3A+ Mono", "FCGR3A+ Monocytes", "Non-classical monocyte"], "non-classical")
@@ -42,7 +43,7 @@ class Case:
     target: str
     labelled: ad.AnnData
     query: ad.AnnData
-    labels: str = "own"  # or "grouped", or "tree": the reference's own labels below their groups
+    labels: str = "own"  # or "grouped"; "coarse", with T for CD4 and CD8 too; "tree", own labels below their groups
     without: tuple = ()  # the groups, or the kinds of monocyte, that are left out of the reference
 
     @property
@@ -58,12 +59,13 @@ class Case:
     @property
     def query_groups(self):
         groups = self.grouped(self.query.obs["cell_type"], self.target)
-        return groups.replace({"CD4": "T", "CD8": "T"}) if self.source == "blood_studies" else groups
+        return groups.replace(AS_T) if self.source == "blood_studies" or self.labels == "coarse" else groups
 
     @property
     def truth(self):
         """The group of each cell that is scored, and NaN for the others."""
         truth, known = self.query_groups, set(self.grouped(self.labelled.obs["cell_type"]))
+        known |= {"T"} if self.labels == "coarse" else set()
         scored = (known if self.family in ("simulated", HALVES, TWINS) else known & BLOOD or known) - set(self.without)
         return truth.where(truth.isin(scored) & (truth.map(truth.value_counts()) >= LEAST_TO_SCORE))
 
@@ -95,8 +97,9 @@ class Case:
             samples = self.labelled[
                 ~self.is_left_out(self.labelled, self.grouped(self.labelled.obs["cell_type"]))
             ].copy()
-            if self.labels == "grouped":
-                samples.obs["cell_type"] = self.grouped(samples.obs["cell_type"])
+            if self.labels in ("grouped", "coarse"):
+                merged = AS_T if self.labels == "coarse" else {}
+                samples.obs["cell_type"] = self.grouped(samples.obs["cell_type"]).replace(merged)
             if self.source not in SORTED:
                 donors = "donor" if self.source == "kang" else None
                 samples = scsig.pp.pseudobulk(samples, "cell_type", sample_key=donors, study_key="study")

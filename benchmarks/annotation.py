@@ -4,8 +4,11 @@ The peers' labels take minutes and never change. Name a folder in SCSIG_PEER_CAC
 """
 
 import os
+import sys
 import warnings
 from dataclasses import replace
+from functools import cache
+from unittest import mock
 
 import joblib
 import numpy as np
@@ -18,6 +21,7 @@ from _annotation_cases import (
     LEAST_TO_SCORE,
     MONOCYTES,
     PBMC,
+    SORTED,
     WITHOUT_COUNTERPART,
     Case,
     calibration_error,
@@ -30,13 +34,20 @@ from _annotation_cases import (
     twins,
 )
 from _annotators import N_MARKERS, PEERS, VERSIONS, log_normalised
-from _common import table, write_page
+from _common import ROOT, table, write_page
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
 import scsig
+from scsig._annotation import constants
+from scsig._data.source import Source
+from scsig._reference.reference import load_reference
+from scsig.tl import _annotate_inputs
+
+sys.path.append(str(ROOT / "scripts"))
+import ready_made_references
 
 SEEDS = range(3)
 SHALLOW, FEW = 100, 10
@@ -172,6 +183,24 @@ def unknown_rates(case):
         }
 
 
+def without_standards(case):
+    """Return the calls for all seeds, as they would be if the ready-made types of blood were not consulted."""
+    with mock.patch.object(constants, "MISSING_SUBTYPE", 0):
+        return pd.concat(case.annotate(rng=seed) for seed in SEEDS)
+
+
+@cache
+def standards_without(pair):
+    own = [study for study, (file, _) in ready_made_references.BLOOD.items() if file.split("/")[1] in pair]
+    return _annotate_inputs.standards_of(load_reference(Source(ready_made_references.fit("blood", own))))
+
+
+def with_other_standards(case):
+    """Return the calls for all seeds, with the ready-made types of blood fitted to neither of the case's studies."""
+    with mock.patch.object(_annotate_inputs, "_blood", return_value=standards_without(case.pair)):
+        return pd.concat(case.annotate(rng=seed) for seed in SEEDS)
+
+
 def missing_relatives(case):
     for name in close_relatives(case):
         lacking = replace(case, without=(name,))
@@ -181,7 +210,26 @@ def missing_relatives(case):
             "left out": name,
             "unknown": (calls["scsig_cell_type"] == "unknown").mean(),
             "confidently misnamed": confidently_named(calls).mean(),
+            "standards held out": confidently_named(with_other_standards(lacking))[missing.index[missing]].mean(),
+            "without standards": confidently_named(without_standards(lacking))[missing.index[missing]].mean(),
             "confidently misnamed, alone": confidently_named(lacking.only(missing).annotate()).mean(),
+        }
+
+
+def under_coarse_labels(case):
+    """Yield how often a subtype is rightly and confidently given the name of a type that includes it."""
+    case = case if case.source in SORTED else replace(case, labels="coarse")
+    names, truth = case.query.obs["cell_type"].astype(str), case.truth
+    kind = names.map(MONOCYTES).fillna(case.grouped(names, case.target).where(truth == "T"))
+    runs = {
+        "confidently right": pd.concat(case.annotate(rng=seed) for seed in SEEDS),
+        "standards held out": with_other_standards(case),
+        "without standards": without_standards(case),
+    }
+    for subtype, own in truth.groupby(kind):
+        yield {"data": case.family, "subtype": subtype} | {
+            name: (confidently_named(calls) & (case.grouped(calls["scsig_cell_type"]) == own.iloc[0]))[own.index].mean()
+            for name, calls in runs.items()
         }
 
 
@@ -261,6 +309,7 @@ def main():
     unknown = pd.DataFrame(row for case in cases() for row in unknown_rates(case))
     lopsided = pd.DataFrame(row for case in cases() if case.family == "PBMC" for row in lopsided_queries(case))
     to_hao = [case for case in cases() if case.target == "hao" and case.source != "blood_studies"]
+    coarse = pd.DataFrame(row for case in cases() if "PBMC" in case.family for row in under_coarse_labels(case))
     from_own_labels = np.mean([ceiling(case) for case in cases() if case.family == "PBMC"])
     write_page(
         "Annotation accuracy",
@@ -344,8 +393,21 @@ label by default.
 
 The same for types whose nearest relative in the reference is closer still, as means over all pairs that have them.
 "Classical" and "non-classical" are monocytes. The pancreas has about a dozen delta or gamma cells in a study.
+
+In blood, the types of the ready-made `blood` reference serve as [standards](../annotation_model.md#confidence) for
+finding such cells. That reference was fitted to `pbmc3k`, `hao`, `kang`, `linsley` and `corces`, among others, which
+flatters the share that is confidently misnamed. "Standards held out" is that share with standards fitted to neither
+study of the pair, but with the same constants. It is harsh on the monocytes, whose non-classical kind then rests on
+as few as one study. "Without standards" is the share if they are not consulted, which is
+what to expect of a subtype that they do not know.
 """,
         table(pd.DataFrame(row for case in cases() for row in missing_relatives(case)).groupby("left out").mean()),
+        f"""
+As a control, these references have one type for all monocytes, and one for all T cells. The figure is the share of a
+subtype's cells that get that type's name at a confidence above {CONFIDENT}. The PBMC references are true mixtures. The
+sorted monocytes have the profile of classical ones, and only their name says that they stand for both kinds.
+""",
+        table(coarse.groupby(["data", "subtype"], sort=False).mean().reset_index(), index=False),
         """
 ## Naive CD8 cells
 

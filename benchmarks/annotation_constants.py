@@ -28,10 +28,10 @@ from scipy.special import expit
 
 from scsig._annotation import constants
 from scsig._annotation.confidence import Doubts, signs_of_absence
-from scsig._annotation.missing_relative import chance_of_missing_relative
 from scsig._annotation.model import fit_model
 from scsig._data.source import Source
 from scsig._reference.reference import load_reference
+from scsig.tl._annotate_inputs import subtypes_among
 
 VARIED = "BACKGROUND SHIFT_VARIANCE SHARED_CHANGE TRUSTED_DIFFERENCE LEAST_FREQUENCY CELL_WEIGHT LIKENESS_WEIGHT CAP"
 SETTINGS = [{}] + [{name: getattr(constants, name) * factor} for name in VARIED.split() for factor in (0.5, 2)]
@@ -69,7 +69,8 @@ class Run:
         genes = reference.genes[np.isfinite(reference.mean).all(axis=1)].intersection(case.query.var_names)
         rows, counts = reference.genes.get_indexer(genes), sparse.csr_array(case.query.X)
         posterior = reference.mean[rows], reference.own_variance[rows]
-        model = fit_model(counts[:, case.query.var_names.get_indexer(genes)], *posterior, np.random.default_rng(seed))
+        counts = counts[:, case.query.var_names.get_indexer(genes)]
+        model = fit_model(counts, *posterior, subtypes_among(genes), np.random.default_rng(seed))
         scored, around = model.scored_sample(), model.surroundings
         alike = [around.alike(scored, own) for own in (constants.LIKENESS_WEIGHT, constants.LOOSE_LIKENESS_WEIGHT)]
         of_unknown = model.evidence(model.sample.state).signs(around.relatives)
@@ -134,8 +135,10 @@ class Run:
         if to_fit:
             cells = cells[:: len(cells) // (CELLS_OF_A_CLASS if self.case.without else CELLS_TO_CALIBRATE_ON) + 1]
         share, cells = 1 / max(len(cells), 1), cells[unknown[cells] <= 0.5]
-        rivals, conflict, distinctness, relative = vars(self.doubts).values()
-        doubts = Doubts(rivals[:, cells], conflict[:, cells], distinctness[cells], relative[cells])
+        rivals, conflict, distinctness, relative, subtype = vars(self.doubts).values()
+        if to_fit:  # The weights must also serve tissues that have no standards.
+            subtype = np.zeros_like(subtype)
+        doubts = Doubts(rivals[:, cells], conflict[:, cells], distinctness[cells], relative[cells], subtype[cells])
         group = groups[self.label[cells]]
         return Labelled(doubts, 1 - unknown[cells], group[:, None] == groups, group == truth[cells], share)
 
@@ -160,10 +163,7 @@ class Labelled:
     def loss_and_slope(self, of_rivals, of_conflict, of_relative):
         doubts = self.doubts
         rivals, conflict = doubts.odds_of_rivals(of_rivals), doubts.odds_of_conflict(of_conflict)
-        total, relative = (
-            (rivals + conflict).sum(axis=1, keepdims=True),
-            chance_of_missing_relative(doubts.relative, of_relative),
-        )
+        total, relative = (rivals + conflict).sum(axis=1, keepdims=True), doubts.chance_of_relative(of_relative)
         of_group = ((rivals + conflict) * self.in_group).sum(axis=1, keepdims=True) / total
         confidence = (self.known * (1 - relative) * of_group[:, 0]).clip(1e-6, 1 - 1e-6)
         by_confidence = self.share / (~self.right - confidence)
@@ -343,7 +343,9 @@ columns, each pair of studies is scored with constants chosen on the other pairs
 "unknown" and those of the confidence are refitted (also on simulated types, halves of studies and subclustered labels),
 and the best of {len(SETTINGS)} settings of the model is taken:
 the shipped one, or one of {len(VARIED.split())} constants halved or doubled. The form of the model was designed with
-all the data in view, and a PBMC study is in several pairs, so a new tissue may still do worse.
+all the data in view, and a PBMC study is in several pairs, so a new tissue may still do worse. The standards
+for missing subtypes of blood are not held out here, and their constants were chosen on all pairs.
+The [accuracy benchmark](annotation.md#missing-close-relatives) refits them without each pair.
 
 `pbmc3k` and `kang` count naive CD8 cells as CD4. So to fit the confidence, their CD4 cells with two or more reads of
 CD8A and CD8B are model-labelled as CD8, and those with one are left out. All figures use the authors' labels.

@@ -8,6 +8,8 @@ from sklearn.metrics import roc_auc_score
 
 import scsig
 from scsig._annotation.constants import TRACELESS_RELATIVE
+from scsig._data.source import Source
+from scsig._reference.reference import load_reference
 
 BLOOD = {
     "B": ["B", "B cells"],
@@ -330,3 +332,52 @@ def test_cells_with_the_lineage_genes_of_one_sibling_and_the_state_of_the_other_
     )
     assert by_truth.loc["both", "scsig_confidence"] < 0.8 < by_truth.loc[names, "scsig_confidence"].min()
     assert by_truth.loc["both", "scsig_parent_confidence"] > 0.9
+
+
+def from_ready_made(types, n_cells, seed):
+    """Draw cells of the ready-made types of blood, on a platform of their own."""
+    random, blood = np.random.default_rng(seed), load_reference(Source(scsig.datasets.reference("blood")))
+    genes = np.isfinite(blood.mean).all(axis=1) & (blood.mean.max(axis=1) > np.nanquantile(blood.mean, 0.8))
+    labels = np.repeat(types, n_cells)
+    rates = np.exp(blood.mean[genes].T[blood.cell_types.get_indexer(labels)] + random.normal(0, 0.5, genes.sum()))
+    counts = random.poisson(2000 * rates / rates.sum(axis=1, keepdims=True))
+    obs = pd.DataFrame({"cell_type": labels, "study": str(seed)}).rename(index=str)
+    return ad.AnnData(counts.astype(np.float32), obs=obs, var=pd.DataFrame(index=blood.genes[genes]))
+
+
+MONOCYTES = ["Classical monocyte", "Non-classical monocyte"]
+
+
+@pytest.fixture(scope="module")
+def drawn_blood():
+    return [from_ready_made(["B", "CD4 T", "NK", *MONOCYTES], 80, seed) for seed in (0, 1)]
+
+
+@pytest.mark.parametrize(("kept", "spell"), [(0, str), (1, str), (0, str.capitalize)])
+def test_a_missing_subtype_of_blood_is_unsure_and_its_parent_surer(drawn_blood, kept, spell):
+    labelled, query = (cells.copy() for cells in drawn_blood)
+    labelled.var_names = query.var_names = labelled.var_names.map(spell)
+    labelled = labelled[labelled.obs["cell_type"] != MONOCYTES[1 - kept]]
+    calls = annotated(
+        query, fitted(labelled, hierarchy={"Monocyte": [MONOCYTES[kept]], "Lymphoid": ["B", "CD4 T", "NK"]})
+    )
+    missing = calls["cell_type"] == MONOCYTES[1 - kept]
+    named = calls[missing & (calls["scsig_cell_type"] != "unknown")]
+    assert (named["scsig_confidence"] < 0.8).all()
+    assert (named["scsig_parent_confidence"] > named["scsig_confidence"]).all()
+    assert (calls.loc[~missing, "scsig_confidence"] > 0.8).mean() > 0.9
+
+
+def test_a_coarse_type_stays_sure_of_the_subtypes_in_it(drawn_blood):
+    labelled = drawn_blood[0].copy()
+    labelled.obs["cell_type"] = labelled.obs["cell_type"].astype(str).replace(MONOCYTES, "Monocyte")
+    calls = annotated(drawn_blood[1], fitted(labelled)).query("cell_type in @MONOCYTES")
+    assert ((calls["scsig_cell_type"] == "Monocyte") & (calls["scsig_confidence"] > 0.8)).mean() > 0.9
+
+
+@pytest.mark.parametrize("kind", ["CD14+", "FCGR3A+"])
+def test_a_missing_kind_of_monocyte_is_mostly_unsure_in_another_study(blood, kind):
+    labelled, query = blood["kang"][0], blood["pbmc3k"][0]
+    calls = annotated(query, fitted(labelled[labelled.obs["cell_type"] != f"{kind} Monocytes"]))
+    named = (calls["scsig_cell_type"] != "unknown") & (calls["scsig_confidence"] > 0.8)
+    assert named[calls["cell_type"] == f"{kind} Mono"].mean() < 0.25

@@ -4,7 +4,7 @@ A softmax of the scores would be far too sure: labels and platforms differ betwe
 reads settles. What tells right from wrong is found in the states that a cell resembles: whether their cells got the
 same label, whether they lie at that type or on the way to another, and whether they look like no known type. The rest
 is found in the cell itself: whether it shows its label's markers, and none of a rival's.
-A last doubt is shared by all cells of a label: see `missing_relative`.
+A last doubt is shared by all cells of a label: see `missing_relative`. For cells of blood, `subtypes` adds to it.
 """
 
 from dataclasses import dataclass
@@ -48,6 +48,11 @@ class Doubts:
     conflict: Floats  # signs × cells × types; that a few genes tell its type, and the rest mislead
     distinctness: Floats  # cells × types; 0 for the label and for a twin of it, and 1 for a type that is well apart
     relative: Floats  # cells × signs; that it is of a relative that the reference lacks
+    subtype: Floats  # cells; the chance that it is of such a relative that the standards know
+
+    def chance_of_relative(self, weights: Weights) -> Floats:
+        """Return each cell's chance of being of either kind of missing relative."""
+        return 1 - (1 - chance_of_missing_relative(self.relative, weights)) * (1 - self.subtype)
 
     def odds_of_rivals(self, weights: Weights) -> Floats:
         """Return cells × types odds against the label. Between twins every sign is noise, and the odds are even."""
@@ -60,7 +65,7 @@ class Doubts:
     def chances(self, of_rivals: Weights, of_conflict: Weights, of_relative: Weights) -> Floats:
         """Return cells × (types + 1): the chance of each type, and last that of a relative that the reference lacks."""
         odds = self.odds_of_rivals(of_rivals) + self.odds_of_conflict(of_conflict)
-        relative = chance_of_missing_relative(self.relative, of_relative)[:, None]
+        relative = self.chance_of_relative(of_relative)[:, None]
         return np.hstack([(1 - relative) * odds / odds.sum(axis=1, keepdims=True), relative])
 
 
@@ -76,6 +81,7 @@ class Surroundings:
     exclusive_markers: ExclusiveMarkers
     typical_lead: Floats  # types × types; the log likelihood by which a typical cell of either type beats the other
     signs_of_relative: Floats  # types × signs; that a label's cells are of a relative that the reference lacks
+    missing_subtype: Floats  # types × states; the chance that a state's cells with that label are of a missing subtype
 
     def judge(self, cells: Scored) -> tuple[Floats, Floats]:
         """Return the cells' `Doubts.chances` if they are not unknown, and the chance that they are."""
@@ -93,6 +99,7 @@ class Surroundings:
             self._signs_of_conflict(cells),
             self.relatives.distinctness()[cells.label],
             self.signs_of_relative[cells.label],
+            np.vecdot(alike, self.missing_subtype[cells.label]),
         )
 
     def alike(self, cells: Scored, weight: float) -> Floats:

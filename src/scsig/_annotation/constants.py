@@ -50,3 +50,13 @@ TRACELESS_RELATIVE = 0.2  # The chance that a query of one type is of such a rel
 SMALLEST_LEAD = 15.0  # Added to the typical lead between two types, so that none is sure between look-alikes.
 TWIN_DISTANCE = 0.008  # Types that are closer than this share of the median distance are much like a toss of a coin.
 SURE = 0.9  # The confidence at which a parent is precise enough.
+
+# Subtypes that the standards know. How much of a standard's markers a profile shows runs from 0 in a rival to 1 in the
+# standard itself. Each pair of values is where a condition starts to hold, and where it holds in full.
+N_SUBTYPE_MARKERS = 12  # of one standard against another
+FAINTEST_SHARE = 5e-6  # of a profile's counts, below which values are not told apart
+IS_A_STANDARD = (0.1, 0.25)  # The label's type shows the markers of some standard.
+LABEL_LACKS, REFERENCE_LACKS = (0.3, 0.15), (0.5, 0.35)  # It shows few of the subtype's, and no other type shows many.
+CELLS_HOLD = (0.1, 0.25)  # The cells show the subtype's markers.
+MARKERS_TRADED = (0.15, 0.35)  # They show that much more of them than the label's type, and less of its own.
+MISSING_SUBTYPE = 0.5  # The chance if all hold. A name may cover more than was measured, as "monocyte" for sorted ones.

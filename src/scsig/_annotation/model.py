@@ -17,6 +17,7 @@ from .relatives import Relatives
 from .scoring import Scorer, scaled_counts
 from .shift import log_frequencies, match_states
 from .states import find_states, pool, variable_genes
+from .subtypes import Subtypes
 from .unknown import Evidence
 
 _ADAPTATIONS = 4
@@ -82,7 +83,9 @@ class Model:
         return Scored(counts, weight, chances.argmax(axis=1), chances, of_types, of_states)
 
 
-def fit_model(counts: sparse.csr_array, log_mean: Floats, log_variance: Floats, random: np.random.Generator) -> Model:
+def fit_model(
+    counts: sparse.csr_array, log_mean: Floats, log_variance: Floats, subtypes: Subtypes, random: np.random.Generator
+) -> Model:
     """Fit cells × genes ``counts``, none of them empty, to the genes × types posterior of a reference."""
     depths = counts.sum(axis=1)
     depth = min(float(np.median(depths)), constants.DEEPEST, counts.shape[1])
@@ -130,5 +133,6 @@ def fit_model(counts: sparse.csr_array, log_mean: Floats, log_variance: Floats, 
         exclusive_markers=ExclusiveMarkers.of(expected, capped, (chances * sample.weight[:, None]).astype(np.float32)),
         typical_lead=profiles.typical_lead(expected),
         signs_of_relative=signs_of_missing_relative(of_labels, np.bincount(label, minlength=len(expected)), relatives),
+        missing_subtype=subtypes.chance_of_missing(log_mean, scaled, sample.state, sample.weight),
     )
     return Model(genes, depth, cap, scorer, log_frequency, surroundings, sample, scores, profiles, match.shift)

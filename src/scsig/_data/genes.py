@@ -26,6 +26,7 @@ _DATE = re.compile(
 # Different species or kinds of identifier still share a few names by chance.
 LEAST_OVERLAP = 0.1
 _CELLXGENE_SYMBOLS = "feature_name"
+_GENES_TO_JUDGE = 100
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,12 @@ class GeneIndex:
         if len(absent := np.flatnonzero(rows < 0)) and self._by_id is not None:
             rows[absent] = self._by_id.find(names[absent])
         return rows
+
+    def positions_in(self, other: "GeneIndex") -> Ints:
+        """Return where each of these genes is among the ``other`` genes, or -1."""
+        found, positions = self.find(other)[other.unambiguous], np.full(len(self.names), -1)
+        positions[found[found >= 0]] = other.unambiguous[found >= 0]
+        return positions
 
     @cached_property
     def _unambiguous_names(self) -> pd.Index:
@@ -133,6 +140,12 @@ def plain_names(genes: pd.Index) -> pd.Index:
             (found[1] or found[2]) if (found := _SUFFIXED.fullmatch(name)) else name for name in map(str.strip, names)
         ]
     return pd.Index(np.array(names, dtype=object), dtype=str, name=genes.name)
+
+
+def as_human(genes: pd.Index) -> pd.Index:
+    """Put the symbols of mouse or rat, such as Cd3e, in capitals. That names most of their human orthologues."""
+    some = genes[:: 1 + len(genes) // _GENES_TO_JUDGE].astype(str)
+    return genes if some.str.isupper().mean() > 0.5 else genes.astype(str).str.upper()
 
 
 def _as_text(genes: pd.Index) -> pd.Index:

@@ -18,7 +18,7 @@ from .._data.scale import ValueRange, require_counts
 from .._data.source import Data, Source
 from .._parallel import map_blocks
 from .._reference.reference import Reference, load_reference
-from ._annotate_inputs import as_rows, read_cells, sample_cells, stream_cells, usable_genes
+from ._annotate_inputs import as_rows, read_cells, sample_cells, stream_cells, subtypes_among, usable_genes
 from ._annotate_result import name_cells, summarise, supporting_genes
 
 _CELLS_IN_A_BLOCK = 1000
@@ -121,8 +121,8 @@ def annotate(
         raise ValueError("The cells have no count of any gene shared with the reference.")
     if not filled.all():
         sampled, counts = sampled[filled], counts[filled]
-    tree = _tree_of(fit)
-    model = fit_model(counts, fit.mean[genes.reference], fit.own_variance[genes.reference], random)
+    tree, subtypes = _tree_of(fit), subtypes_among(fit.genes[genes.reference])
+    model = fit_model(counts, fit.mean[genes.reference], fit.own_variance[genes.reference], subtypes, random)
 
     if clusters is None:
         calls = _label_cells(model, matrix, genes.data, tree)

@@ -1,6 +1,7 @@
 """Choose the cells and genes that `tl.annotate` works on, and read them wherever they are stored."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,15 @@ import pandas as pd
 from scipy import sparse
 
 from .._annotation.scoring import DEPTH_ONLY, IGNORED
+from .._annotation.subtypes import Standards, Subtypes
 from .._arrays import Ints
-from .._data.genes import GeneMatch, match_genes
+from .._data.genes import GeneIndex, GeneMatch, as_human, match_genes
 from .._data.messages import listing
 from .._data.pieces import is_dask, pieces_of
 from .._data.source import Source
 from .._parallel import blocks
-from .._reference.reference import Reference
+from .._reference.reference import Reference, load_reference
+from ..datasets import _reference as ready_made
 
 CELLS_TO_FIT_ON = 5000
 _LEAST_CELLS_OF_A_CLUSTER = 20
@@ -61,6 +64,24 @@ def usable_genes(source: Source, reference: Reference, counts: sparse.csr_array)
             "reference without that type."
         )
     return GeneMatch(match.data[usable], match.reference[usable])
+
+
+def subtypes_among(genes: pd.Index) -> Subtypes:
+    """Find the markers of the ready-made types of blood among ``genes``."""
+    own, standards = _blood()
+    return standards.markers_among(own.positions_in(GeneIndex(as_human(genes))))
+
+
+def standards_of(reference: Reference) -> tuple[GeneIndex, Standards]:
+    """Return the genes that all types of ``reference`` measured, and its types as standards."""
+    rows, ids = np.isfinite(reference.mean).all(axis=1), reference.gene_ids
+    genes = GeneIndex(reference.genes[rows], None if ids is None else ids[rows])
+    return genes, Standards.of(reference.mean[rows], reference.own_variance[rows])
+
+
+@cache
+def _blood() -> tuple[GeneIndex, Standards]:
+    return standards_of(load_reference(Source(ready_made.reference("blood"))))
 
 
 def stream_cells(matrix: Any, shared: Ints, scored: Ints) -> Iterator[tuple[Any, Ints]]:

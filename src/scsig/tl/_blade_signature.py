@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from .._data.genes import as_human
 from .._deconvolution import signatures
 from .._deconvolution.inputs import measure_cohort
 from .._deconvolution.standards import of_solid_tissue
 from .._reference.reference import Reference
 from ._blade_inputs import Aligned
-from ._blade_standards import as_human, likenesses_of, standard_genes
+from ._blade_standards import likenesses_of, standard_genes
 
 _LEAST_KEPT_SHARE = 0.5
 

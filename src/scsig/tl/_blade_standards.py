@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._arrays import Floats, Ints
-from .._data.genes import GeneIndex
+from .._data.genes import GeneIndex, as_human
 from .._data.keys import CELL_TYPE, RNA_PER_CELL
 from .._data.source import Source
 from .._deconvolution.rna_content import per_unit_of_rna
@@ -16,31 +16,17 @@ from .._reference.prior import prior_of
 from .._reference.reference import Reference, load_reference
 from ..datasets import _reference as ready_made
 
-_GENES_TO_JUDGE = 100
-
 
 def likenesses_of(genes: pd.Index, log_mean: Floats) -> list[Likeness]:
     """Compare a reference, whose profiles for one unit of RNA are ``log_mean``, with each set of standards."""
     index, sets = GeneIndex(as_human(genes)), map(_ready_made, ready_made.NAMES)
-    return [Likeness.of(standards, _positions_in(index, own), log_mean) for own, standards in sets]
+    return [Likeness.of(standards, own.positions_in(index), log_mean) for own, standards in sets]
 
 
 def standard_genes(standards: Standards, genes: pd.Index) -> tuple[pd.Index, Ints]:
     """Return the names of the genes of ``standards``, and where each is among ``genes``, or -1."""
     own = next(own for own, each in map(_ready_made, ready_made.NAMES) if each is standards)
-    return own.names, _positions_in(GeneIndex(as_human(genes)), own)
-
-
-def as_human(genes: pd.Index) -> pd.Index:
-    """Put the symbols of mouse or rat, such as Cd3e, in capitals. That names most of their human orthologues."""
-    some = genes[:: 1 + len(genes) // _GENES_TO_JUDGE].astype(str)
-    return genes if some.str.isupper().mean() > 0.5 else genes.astype(str).str.upper()
-
-
-def _positions_in(index: GeneIndex, of_standards: GeneIndex) -> Ints:
-    found, positions = of_standards.find(index)[index.unambiguous], np.full(len(of_standards.names), -1)
-    positions[found[found >= 0]] = index.unambiguous[found >= 0]
-    return positions
+    return own.names, own.positions_in(GeneIndex(as_human(genes)))
 
 
 def measured_content(source: Source, reference: Reference) -> tuple[Floats, Floats] | None:
