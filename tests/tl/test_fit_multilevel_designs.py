@@ -87,7 +87,7 @@ def cells_with_bursts():
     cells = scsig.datasets.atlas(n_studies=1, n_genes=300, missing=0)
     counts, of_b = cells.to_df(), cells.obs_names[cells.obs["cell_type"] == "B"]
     counts = counts.set_axis(["burst", "weak", "flood", "strong", *counts.columns[4:]], axis="columns")
-    counts.iloc[:, :4] = 0
+    counts[counts.columns[:4]] = 0
     counts.loc[of_b[0], ["burst", "flood"]] = 35, 900
     for gene, total in (("weak", 35), ("strong", 900)):
         counts.loc[of_b, gene] = np.random.default_rng(0).multinomial(total, np.full(len(of_b), 1 / len(of_b)))
