@@ -14,7 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Run scsig's whole chain on simulated data.")
     parser.add_argument("figure", nargs="?", type=Path, default=Path("scsig_demo.png"), help="where to save the figure")
     path = parser.parse_args().figure
-    print("Fitting a simulated atlas. The first run compiles for about half a minute.")
+    print("Fitting a simulated atlas. The first run also compiles, which takes a few seconds.")
 
     cells, bulk = scsig.datasets.atlas(), scsig.datasets.cohort()
     reference = scsig.pp.pseudobulk(cells, "cell_type", sample_key="donor", study_key="study")
