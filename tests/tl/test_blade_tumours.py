@@ -51,6 +51,17 @@ def test_a_tumour_is_found_and_purified_without_a_type_of_its_own(tumours, refer
     assert rmse(np.log1p(scsig.get.purified(bulk, "malignant").X), truth) < 0.6 * rmse(np.log1p(tumours.X), truth)
 
 
+def test_purity_does_not_follow_the_tumours_subtype(tumours, reference):
+    bulk, is_strong = tumours.copy(), np.arange(tumours.n_obs) % 2 == 0
+    programme = np.argsort(bulk.X.mean(axis=0))[300:360]
+    in_tumour = np.where(is_strong, 3, 0.3) * bulk.X.mean()
+    bulk.X[:, programme] += np.round(in_tumour * bulk.obs["purity"].to_numpy())[:, None]
+    purity = 1 - (1 - bulk.obs["purity"]) * tumours.X.sum(axis=1) / bulk.X.sum(axis=1)
+    scsig.tl.blade(bulk, reference, malignant=True, purify=False)
+    error = scsig.get.fractions(bulk, kind="rna")["malignant"] - purity
+    assert abs(error[is_strong].mean() - error[~is_strong].mean()) < 0.03
+
+
 def test_without_the_option_the_tumour_is_unexplained(tumours, reference):
     bulk = scsig.tl.blade(tumours, reference, purify=False, copy=True)
     whole = scsig.get.fractions(bulk, kind="rna", unexplained=True)

@@ -156,7 +156,7 @@ def _round(problem: _Problem, state: _State, done: int) -> _State:
     if problem.prior.concentration[is_open].any():
         is_learnt = problem.learns_all_of_open | (problem.open_merits > 0)
         # A gene's slope against the amounts is only as good as the amounts, which need a reference that fits.
-        trust = np.float32(priors.SLOPE_WEIGHT * agreement(centre.mismatch))
+        trust = np.float32(agreement(centre.mismatch))
         evidence = open_evidence(fit, pooled_fit.shares, relative, is_open, trust * is_learnt)
     size = float(move @ information @ move)
     return _State(centre.moved(move), relative, mixture, centre_step, information, evidence, damping, size)
@@ -181,9 +181,12 @@ def _signs(whole: _Problem, problem: _Problem, state: _State) -> presence.Signs:
 def _after_trial(problem: _Problem, state: _State, signs: presence.Signs, has_open: bool) -> tuple[_Problem, _State]:
     """Let plentiful open content learn its whole profile, and leave out what is not there.
 
-    A profile that is wholly free would follow any programme that varies between samples, such as stress.
+    A profile that is wholly free would follow any programme that varies between samples, such as stress. A plentiful
+    tumour is measured by what it displaces, since its own markers are mostly one programme of some of the patients.
     """
     is_open = problem.model.components.is_open
+    if not has_open or (signs.is_plentiful and problem.model.components.is_tumour):
+        problem = replace(problem, open_merits=0 * problem.open_merits)
     if signs.is_plentiful:
         return replace(problem, prior=problem.prior.with_plentiful_open(), learns_all_of_open=True), state
     if has_open:

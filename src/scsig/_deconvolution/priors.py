@@ -50,8 +50,6 @@ OPEN_SHIFT = 0.8
 # The share of its variance that lies between patients, and the weight of the reference's own tumour in its mean.
 OPEN_PATIENT_SHARE = 0.5
 TUMOUR_RESEMBLANCE = 0.5
-# The weight of a gene's rise and fall across samples in the open profile, for each unit of agreement.
-SLOPE_WEIGHT = 2.0
 # The share of a sample's RNA that the markers of all its types leave unaccounted for after a change of platform.
 LOST_TO_PLATFORM = 0.5
 
