@@ -82,8 +82,10 @@ def test_healthy_blood_has_no_tumour(real):
         assert scsig.get.fractions(bulk)["malignant"].max() < 0.05
 
 
-def test_another_cancers_tumour_type_serves(real):
-    states, random = real("bed/references/kidney_li_states"), np.random.default_rng(0)
+# In the last two cohorts the signs of a tumour are weak. It must still beat knowing the mean purity.
+@pytest.mark.parametrize(("seed", "share_of_spread"), [(0, 0.5), (1, 0.75), (3, 0.75)])
+def test_another_cancers_tumour_type_serves(real, seed, share_of_spread):
+    states, random = real("bed/references/kidney_li_states"), np.random.default_rng(seed)
     malignant, normal = (
         states.X[states.obs["cell_type"].isin(types)]
         for types in (["Malignant"], ["T-cell", "Myeloid", "Fibro", "Endo"])
@@ -94,7 +96,7 @@ def test_another_cancers_tumour_type_serves(real):
     bulk = AnnData(random.poisson(20 * mixed).astype(float), var=states.var)
     reference = scsig.pp.reference_from_profiles(real("bed/references/lung_xing_states"))
     scsig.tl.blade(bulk, reference, malignant="Malignant", purify=False)
-    assert rmse(scsig.get.fractions(bulk, kind="rna")["Malignant"], purity[:, 0]) < purity.std() / 2
+    assert rmse(scsig.get.fractions(bulk, kind="rna")["Malignant"], purity[:, 0]) < share_of_spread * purity.std()
 
 
 @pytest.mark.parametrize(

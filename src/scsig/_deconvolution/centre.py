@@ -134,12 +134,12 @@ class CentrePrior:
         concentration = priors.CONCENTRATION * min(0.4 * n_pooled, np.sqrt(n_pooled)) * ~components.is_held
         return cls(concentration, float(concentration @ ~components.is_open), components.is_open)
 
-    def with_plentiful_open(self) -> "CentrePrior":
-        """Expect as much open content as known."""
+    def with_open(self, plenty: float) -> "CentrePrior":
+        """Expect as much open content as known, as far as there is ``plenty``."""
         of_each = priors.OPEN_CONCENTRATION_RATIO * self.concentration.max()
-        return CentrePrior(
-            np.where(self.is_open, of_each / self.is_open.sum(), self.concentration), of_each, self.is_open
-        )
+        of_open = (1 - plenty) * self.concentration + plenty * of_each / self.is_open.sum()
+        of_known = (1 - plenty) * self.of_all_known + plenty * of_each
+        return CentrePrior(np.where(self.is_open, of_open, self.concentration), of_known, self.is_open)
 
     def without_open(self) -> "CentrePrior":
         """Hold the open components at nothing."""

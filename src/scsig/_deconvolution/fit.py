@@ -53,7 +53,7 @@ class _Problem:
     centre_merits: Floats
     open_merits: Floats  # These genes were chosen by the mean sample, so they have no say in its likelihood.
     prior: CentrePrior
-    learns_all_of_open: bool = False  # Otherwise the open components' profile is learnt in their own markers alone.
+    plenty: float = 0.0  # How far the open components' profile is learnt outside their own markers.
 
     def sample_weights(self, mismatch: float) -> Floats:
         return gene_choice.weights_of(self.centre_merits + self.open_merits, mismatch)
@@ -154,10 +154,10 @@ def _round(problem: _Problem, state: _State, done: int) -> _State:
     mixture = replace(mixture, offset=mixture.offset + np.log(mean.astype(np.float32) @ pooled_fit.shares))
     evidence = None
     if problem.prior.concentration[is_open].any():
-        is_learnt = problem.learns_all_of_open | (problem.open_merits > 0)
+        learnt = np.maximum(problem.open_merits > 0, problem.plenty, dtype=np.float32)
         # A gene's slope against the amounts is only as good as the amounts, which need a reference that fits.
-        trust = np.float32(agreement(centre.mismatch))
-        evidence = open_evidence(fit, pooled_fit.shares, relative, is_open, trust * is_learnt)
+        trust = np.float32(priors.SLOPE_WEIGHT * agreement(centre.mismatch))
+        evidence = open_evidence(fit, pooled_fit.shares, relative, is_open, trust * learnt)
     size = float(move @ information @ move)
     return _State(centre.moved(move), relative, mixture, centre_step, information, evidence, damping, size)
 
@@ -184,15 +184,14 @@ def _after_trial(problem: _Problem, state: _State, signs: presence.Signs, has_op
     A profile that is wholly free would follow any programme that varies between samples, such as stress. A plentiful
     tumour is measured by what it displaces, since its own markers are mostly one programme of some of the patients.
     """
-    is_open = problem.model.components.is_open
-    if not has_open or (signs.is_plentiful and problem.model.components.is_tumour):
-        problem = replace(problem, open_merits=0 * problem.open_merits)
-    if signs.is_plentiful:
-        return replace(problem, prior=problem.prior.with_plentiful_open(), learns_all_of_open=True), state
+    is_open, is_tumour = problem.model.components.is_open, problem.model.components.is_tumour
     if has_open:
-        return problem, state
+        plenty = signs.plenty(is_tumour=is_tumour)
+        merits = problem.open_merits * (1 - plenty * is_tumour)
+        return replace(problem, prior=problem.prior.with_open(plenty), open_merits=merits, plenty=plenty), state
     state = replace(state, centre=state.centre.without(is_open), relative=np.where(is_open, 1, state.relative))
-    return replace(problem, prior=problem.prior.without_open()), replace(state, evidence=None)
+    problem = replace(problem, prior=problem.prior.without_open(), open_merits=0 * problem.open_merits)
+    return problem, replace(state, evidence=None)
 
 
 def _learnt(state: _State, weights: Floats, doubt: Floats) -> Learnt:

@@ -31,10 +31,10 @@ class Signs:
     own_markers: float  # The genes that no known type makes rise and fall together.
     is_blind: bool = False  # The genes could not have shown any sign.
 
-    @property
-    def is_plentiful(self) -> bool:
-        """Whether the content is a main part of the samples. Its own markers cannot show that by themselves."""
-        return min(self.total, 2 * self.of_known_types) > priors.PLENTIFUL
+    def plenty(self, *, is_tumour: bool = False) -> float:
+        """Return how surely, from 0 to 1, the content is a main part of the samples. Its own markers cannot show it."""
+        evidence = min(self.total, 2 * self.of_known_types) * (priors.PLENTY_IN_TUMOURS if is_tumour else 1)
+        return float(np.interp(evidence, [priors.SCARCE, priors.PLENTIFUL], [0, 1]))
 
     @property
     def of_known_types(self) -> float:
@@ -48,7 +48,7 @@ class Signs:
 
     def doubtful_share(self, n_samples: int, reported: float) -> float:
         """Return the share that weak signs leave in doubt, if any: the ``reported`` one, or else the trial's."""
-        if self.is_plentiful or not self.share:
+        if self.plenty() > 0.5 or not self.share:
             return 0.0
         if reported > _NOTABLE_SHARE:
             return reported

@@ -50,6 +50,8 @@ OPEN_SHIFT = 0.8
 # The share of its variance that lies between patients, and the weight of the reference's own tumour in its mean.
 OPEN_PATIENT_SHARE = 0.5
 TUMOUR_RESEMBLANCE = 0.5
+# The weight of a gene's rise and fall across samples in the open profile, for each unit of agreement.
+SLOPE_WEIGHT = 1.5
 # The share of a sample's RNA that the markers of all its types leave unaccounted for after a change of platform.
 LOST_TO_PLATFORM = 0.5
 
@@ -64,8 +66,10 @@ SAMPLES_FOR_HALF_THE_SIGNS = 4.0
 CLEAR_DISPLACEMENT = 0.2
 # ...and in the pattern that its own markers share, times their correlation: the best of them, or a chosen part.
 CLEAR_MARKER_VARIATION, CLEAR_CHOSEN_VARIATION = 0.17, 0.6
-# The sum of the squared signs from which its whole profile is learnt. From 1 upwards, it is there.
-PLENTIFUL = 1.35
+# The sums of the squared signs between which it comes to count as plentiful. From 1 upwards, it is there.
+SCARCE, PLENTIFUL = 0.85, 1.85
+# How many times that sum counts towards plenty where the user says that the samples are tumours.
+PLENTY_IN_TUMOURS = 1.6
 
 # Whether the reference describes the samples at all
 # The share of its types' markers that must be expressed, if the types make up next to none or all of the samples...
