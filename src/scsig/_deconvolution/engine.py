@@ -58,19 +58,23 @@ class Lesson:
     converged: bool
     signs: presence.Signs = presence.NO_SIGNS  # Of open content.
 
+    def lacks(self, components: Bools) -> bool:
+        """Tell whether the cohort was found to hold none of some ``components``."""
+        return bool(self.centre.shares @ components < _ABSENT_SHARE)
+
 
 class UndescribedError(Exception):
     """None of the reference's types can be detected in the cohort."""
 
 
-def learn(problem: Problem, known_open: Floats) -> Lesson:
-    """Learn the cohort from its typical samples."""
+def learn(problem: Problem, known_open: Floats, *, has_open: bool = False) -> Lesson:
+    """Learn the cohort from its typical samples. Unless it surely ``has_open`` content, the signs of it decide."""
     cohort, columns, detector = problem.cohort, problem.columns, problem.detector
     model, merits = problem.prepared
     telling = cohort.take(columns[gene_choice.heaviest(merits + gene_choice.background_merits(model.abundance))[::2]])
     eligible = ~cohort.failed
     for _ in range(2):
-        lesson = _learn_from(problem, *representatives(telling, eligible), known_open)
+        lesson = _learn_from(problem, *representatives(telling, eligible), known_open, has_open=has_open)
         if detector is None or detector.describes(cohort, lesson.teachers, lesson.centre.shares):
             return lesson
         # Lymphocytes among otherwise foreign cells, as in a tumour, show open content where its own signs are too weak.
@@ -115,7 +119,7 @@ def fit_samples(problem: Problem, lesson: Lesson, known_open: Floats) -> Amounts
     amounts, own_open, is_open = fit(known_open), known_open.copy(), problem.components.is_open
     # Where the cohort has no open content, a sample's own may be mere misfit.
     is_doubtful = amounts.values @ is_open > _NEGLIGIBLE_SHARE * amounts.values.sum(axis=1)
-    is_doubtful &= np.isnan(known_open) & (lesson.centre.shares @ is_open < _ABSENT_SHARE)
+    is_doubtful &= np.isnan(known_open) & lesson.lacks(is_open)
     own_open[is_doubtful] = 0
     # One that fits far worse than the others is judged by itself. It may be of another tissue.
     for row in np.flatnonzero(amounts.is_stranger & ~cohort.failed)[:, None]:

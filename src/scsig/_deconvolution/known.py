@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._arrays import Floats
+from .._arrays import Bools, Floats
 from .simplex import normalise, softmax_slopes
 
 STEPS = 60
@@ -17,6 +17,11 @@ class Known:
     members: Floats  # totals × types: 1 where a total includes a type
     values: Floats  # samples × totals; NaN where unknown
     sd: float
+
+    def shows(self, types: Bools) -> bool:
+        """Tell whether some sample is known to hold one of ``types``."""
+        of_those_alone = self.members @ ~types == 0
+        return bool((self.values[:, of_those_alone] > self.sd).any())
 
 
 def condition(amounts: Floats, covariance: Floats, shared: Floats, known: Known) -> tuple[Floats, Floats, Floats]:

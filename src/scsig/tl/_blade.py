@@ -15,6 +15,7 @@ from .._data.source import Data, Source
 from .._deconvolution import engine
 from .._deconvolution.composition import compose
 from .._deconvolution.gene_choice import MOST_GENES
+from .._deconvolution.known import Known
 from .._deconvolution.profiles import CohortProfiles
 from .._deconvolution.purification import Divider, Purification, Purified
 from .._reference.hierarchy import HierarchySpec, resolve_hierarchy
@@ -193,7 +194,10 @@ def blade(
     if is_unsaid:
         aligned = aligned.with_missing_types(earlier.missing_types if earlier else None)
     problem, components = aligned.problem(check=check_reference and is_unsaid), aligned.components
-    lesson = earlier.lesson(source.adata.var_names, len(cohort)) if earlier else _learn(problem, known_open, cell_types)
+    if earlier:
+        lesson = earlier.lesson(source.adata.var_names, len(cohort))
+    else:
+        lesson = _learn(problem, known_totals, known_open, cell_types)
     amounts = engine.fit_samples(problem, lesson, known_open)
     del problem  # With hundreds of types, its copy of the prior is a good part of the peak memory.
     profiles = CohortProfiles(
@@ -238,17 +242,24 @@ def blade(
     return source.store(blade_result(key_added, found, members, record), copy=copy)
 
 
-def _learn(problem: engine.Problem, known_open: Floats, cell_types: pd.Index) -> engine.Lesson:
+def _learn(problem: engine.Problem, known: Known, known_open: Floats, cell_types: pd.Index) -> engine.Lesson:
+    components = problem.components
     try:
-        lesson = engine.learn(problem, known_open)
+        lesson = engine.learn(problem, known_open, has_open=known.shows(components.is_open[components.is_type]))
     except engine.UndescribedError:
         raise ValueError(
             f"The reference does not describe these samples: none of its types ({listing(cell_types)}) can be detected "
             "in them. Use a reference of the same tissue, pass `malignant=True` for tumours, or pass "
             "`check_reference=False` to go on."
         ) from None
-    if lesson.signs.is_blind and problem.components.is_tumour and not problem.components.is_named:
-        raise ValueError(f"A tumour cannot be found {_WITH_ONLY_MARKERS}, or name the reference's own tumour type.")
+    if components.is_tumour and not components.is_named:
+        if lesson.signs.is_blind:
+            raise ValueError(f"A tumour cannot be found {_WITH_ONLY_MARKERS}, or name the reference's own tumour type.")
+        if lesson.lacks(components.is_open):
+            warn(
+                "The cohort shows no tumour, but one that is small in every sample can pass for a change of platform. "
+                "If these are tumours, give a few purities in `known`, or name the reference's own tumour type."
+            )
     return lesson
 
 
