@@ -15,7 +15,7 @@ STUDIES = {
     "melanoma": ("profiles/melanoma_tirosh_states", "Melanoma cells"),
 }
 NOT_MIXED = ["Epi", "Epithelial", "Erythroblast"]
-N_SAMPLES = 40
+N_SAMPLES, PURITIES = 40, (0.2, 0.9)
 
 
 @cache
@@ -26,13 +26,13 @@ def reference(study, with_tumour):
 
 
 @cache
-def mixtures(study):
-    """Each sample has one patient's tumour, at a purity of 0.2 to 0.9. Returns it with the true malignant profiles."""
+def mixtures(study, purities=PURITIES):
+    """Each sample has one patient's tumour. Returns the bulk with the true purities and malignant profiles."""
     random, (file, label) = np.random.default_rng(0), STUDIES[study]
     states = real(file)
     profiles, types = states.X / states.X.sum(axis=1, keepdims=True), states.obs["cell_type"].to_numpy(str)
     normal = sorted(set(types) - {label, *NOT_MIXED})
-    purity = random.uniform(0.2, 0.9, (N_SAMPLES, 1))
+    purity = random.uniform(*purities, (N_SAMPLES, 1))
     malignant = random.choice(profiles[types == label], N_SAMPLES)
     mixed = purity * malignant
     for name, share in zip(normal, random.dirichlet(np.full(len(normal), 1.5), N_SAMPLES).T, strict=True):
@@ -41,8 +41,9 @@ def mixtures(study):
     return AnnData(random.poisson(2e7 * mixed).astype(np.float32), var=states.var[[]]), purity[:, 0], malignant
 
 
-def score(study, against, with_tumour, purify=True):
-    (bulk, purity, malignant), label = mixtures(study), STUDIES[against][1] if with_tumour else "malignant"
+def score(study, against, with_tumour, purify=True, purities=PURITIES):
+    bulk, purity, malignant = mixtures(study, purities)
+    label = STUDIES[against][1] if with_tumour else "malignant"
     options = {"malignant": label if with_tumour else True, "purify": purify, "copy": True}
     bulk = scsig.tl.blade(bulk, reference(against, with_tumour), **options)
     figures = {"purity RMSE": np.sqrt(np.mean((scsig.get.fractions(bulk, kind="rna")[label] - purity) ** 2))}

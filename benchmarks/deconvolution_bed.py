@@ -104,6 +104,14 @@ def known_purity():
         for kept in (True, False)
     ]
     rows = pd.DataFrame(rows)
+    ranges = pd.DataFrame(
+        {"purity": f"{low:.0%} to {high:.0%}", "its tumour type": "kept" if kept else "left out"}
+        | tumours.score(study, against, kept, purify=False, purities=(low, high))
+        for low, high in [(0.6, 0.9), (0.02, 0.3), (0, 0)]
+        for study, against in itertools.permutations(tumours.STUDIES, 2)
+        for kept in (True, False)
+    )
+    ranges = ranges.pivot_table("purity RMSE", "purity", "its tumour type")
     healthy = {}
     for name in ["finotello", "hoek", "cmipb_2020", "cmipb_2022"]:
         for label, reference in {"pbmc3k": bed.fitted("pbmc3k"), "microenvironment": None}.items():
@@ -121,6 +129,11 @@ over that of the bulk itself. The constants were chosen on mixtures of the same 
 {table(rows, index=False)}
 
 {table(rows.groupby("its tumour type").mean(numeric_only=True))}
+
+The purity RMSE for other ranges of purity, by whether the reference has a tumour type. The first row is solid tissue
+without any tumour, which the user nevertheless calls one.
+
+{table(ranges)}
 
 The mean malignant fraction of healthy blood with `malignant=True`, by reference:
 

@@ -78,8 +78,38 @@ def test_without_the_option_the_unexplained_share_is_the_purity(tumours, referen
 def test_healthy_blood_has_no_tumour(real):
     for name in ("finotello", "hoek", "cmipb_2022"):
         bulk = real(f"bed/cohorts/{name}")
-        scsig.tl.blade(bulk, scsig.datasets.reference("microenvironment"), malignant=True, purify=False)
+        with pytest.warns(UserWarning, match="neither a tumour nor"):
+            scsig.tl.blade(bulk, scsig.datasets.reference("microenvironment"), malignant=True, purify=False)
         assert scsig.get.fractions(bulk)["malignant"].max() < 0.05
+
+
+def small_tumours(real, without=()):
+    """Melanomas of 2% to 30% of the RNA, which hardly show a sign of themselves, and another study's normal cells."""
+    states, random = real("profiles/melanoma_tirosh_states"), np.random.default_rng(0)
+    profiles, types = states.X / states.X.sum(axis=1, keepdims=True), states.obs["cell_type"]
+    malignant, normal = profiles[types == "Melanoma cells"], profiles[~types.isin(["Melanoma cells", *without])]
+    purity = random.uniform(0.02, 0.3, (20, 1))
+    mixed = purity * random.choice(malignant, 20) + (1 - purity) * random.dirichlet(np.ones(len(normal)), 20) @ normal
+    bulk = AnnData(random.poisson(2e7 * mixed).astype(float), var=states.var)
+    kidney = real("bed/references/kidney_li_states")
+    reference = scsig.pp.reference_from_profiles(kidney[kidney.obs["cell_type"] != "Malignant"].copy())
+    return bulk, pd.Series(purity[:, 0], bulk.obs_names), reference
+
+
+def test_small_tumours_in_solid_tissue_are_not_taken_for_none(real):
+    bulk, purity, reference = small_tumours(real)
+    scsig.tl.blade(bulk, reference, malignant=True, purify=False)
+    found = scsig.get.fractions(bulk, kind="rna")["malignant"]
+    assert rmse(found, purity) < 0.9 * rmse(0, purity)
+    assert found.corr(purity) > 0.7
+
+
+def test_a_known_purity_is_believed_without_any_sign_of_a_tumour(real):
+    bulk, purity, reference = small_tumours(real, without=["Cancer associated fibroblasts", "Endothelial cells"])
+    scsig.tl.blade(bulk, reference, malignant=True, known=purity[:5].to_frame("malignant"), purify=False)
+    found = scsig.get.fractions(bulk)["malignant"]
+    assert rmse(found[:5], purity[:5]) < 0.03
+    assert rmse(found[5:], purity[5:]) < rmse(0, purity) / 2
 
 
 # In the last two cohorts the signs of a tumour are weak. It must still beat knowing the mean purity.

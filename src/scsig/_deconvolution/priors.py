@@ -70,6 +70,8 @@ CLEAR_MARKER_VARIATION, CLEAR_CHOSEN_VARIATION = 0.17, 0.6
 SCARCE, PLENTIFUL = 0.85, 1.85
 # How many times that sum counts towards plenty where the user says that the samples are tumours.
 PLENTY_IN_TUMOURS = 1.6
+# The stromal cells' share of RNA from which samples are of solid tissue, and tumours if the user says so.
+SOLID_TISSUE = 0.04
 
 # Whether the reference describes the samples at all
 # The share of its types' markers that must be expressed, if the types make up next to none or all of the samples...

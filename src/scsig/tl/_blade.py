@@ -15,7 +15,6 @@ from .._data.source import Data, Source
 from .._deconvolution import engine
 from .._deconvolution.composition import compose
 from .._deconvolution.gene_choice import MOST_GENES
-from .._deconvolution.known import Known
 from .._deconvolution.profiles import CohortProfiles
 from .._deconvolution.purification import Divider, Purification, Purified
 from .._reference.hierarchy import HierarchySpec, resolve_hierarchy
@@ -197,7 +196,7 @@ def blade(
     if earlier:
         lesson = earlier.lesson(source.adata.var_names, len(cohort))
     else:
-        lesson = _learn(problem, known_totals, known_open, cell_types)
+        lesson = _learn(problem, known_open, cell_types, has_tumour=aligned.surely_has_tumour(known_totals))
     amounts = engine.fit_samples(problem, lesson, known_open)
     del problem  # With hundreds of types, its copy of the prior is a good part of the peak memory.
     profiles = CohortProfiles(
@@ -242,10 +241,10 @@ def blade(
     return source.store(blade_result(key_added, found, members, record), copy=copy)
 
 
-def _learn(problem: engine.Problem, known: Known, known_open: Floats, cell_types: pd.Index) -> engine.Lesson:
+def _learn(problem: engine.Problem, known_open: Floats, cell_types: pd.Index, *, has_tumour: bool) -> engine.Lesson:
     components = problem.components
     try:
-        lesson = engine.learn(problem, known_open, has_open=known.shows(components.is_open[components.is_type]))
+        lesson = engine.learn(problem, known_open, has_open=has_tumour)
     except engine.UndescribedError:
         raise ValueError(
             f"The reference does not describe these samples: none of its types ({listing(cell_types)}) can be detected "
@@ -257,8 +256,8 @@ def _learn(problem: engine.Problem, known: Known, known_open: Floats, cell_types
             raise ValueError(f"A tumour cannot be found {_WITH_ONLY_MARKERS}, or name the reference's own tumour type.")
         if lesson.lacks(components.is_open):
             warn(
-                "The cohort shows no tumour, but one that is small in every sample can pass for a change of platform. "
-                "If these are tumours, give a few purities in `known`, or name the reference's own tumour type."
+                "The cohort shows neither a tumour nor the stromal cells of solid tissue. A small tumour can go "
+                "unseen: if there is one, give a few purities in `known`, or name the reference's own tumour type."
             )
     return lesson
 

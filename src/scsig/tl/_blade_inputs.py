@@ -14,8 +14,9 @@ from .._data.genes import GeneIndex, match_genes
 from .._data.messages import listing, unknown_name, warn
 from .._data.scale import require_linear
 from .._data.source import Source
+from .._deconvolution import priors
 from .._deconvolution.apart_types import with_markers_of_apart
-from .._deconvolution.blood_genes import BloodGenes, blood_excess, blood_share
+from .._deconvolution.blood_genes import BloodGenes, blood_excess, blood_share, stromal_share
 from .._deconvolution.detection import Detector
 from .._deconvolution.engine import Problem
 from .._deconvolution.inputs import Cohort, Prior, measure_cohort
@@ -81,6 +82,14 @@ class Aligned:
     def backdrop(self) -> Backdrop:
         """The reference's genes in typical immune and stromal cells."""
         return Backdrop.of(self.likenesses, len(self.prior.log_mean))
+
+    def surely_has_tumour(self, known: Known) -> bool:
+        """Tell whether the user gave a purity, or said that samples of solid tissue are tumours."""
+        components = self.components
+        return components.is_tumour and (
+            known.shows(components.is_open)
+            or stromal_share(self.cohort, self._columns_of(self.columns), self.backdrop) > priors.SOLID_TISSUE
+        )
 
     def problem(self, *, check: bool) -> Problem:
         """Return what the engine takes. With ``check``, it asks whether the reference describes the samples."""
