@@ -159,7 +159,7 @@ def differential_expression(
     shares, covariance = _composition(found, deconvolved.RNA_SHARES)
     exposure = comparison.sample_exposure
     components = Components.of(shares, found.unexplained()[found.fitted])
-    rare = testable.too_rare(shares, exposure) | ~components.own
+    rare = testable.lacking_on_one_side(shares, exposure) | ~components.own
     tied = testable.indistinct(covariance, ~rare) | testable.proportional(shares, ~rare)
     collinear = testable.splits_a_pair(np.eye(len(tied)), tied)
     require_memory(

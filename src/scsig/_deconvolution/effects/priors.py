@@ -4,6 +4,7 @@ import numpy as np
 
 # Which types are tested.
 LEAST_SHARE = 0.01  # A type below this mean share of the sample is too rare to test.
+LOPSIDED, SPURIOUS_SHARE = 4.0, 0.12  # A type that is this many times scarcer in one group needs this share there.
 GREATEST_CORRELATION = 0.97  # Two types whose fractions, or errors, are tied more closely than this are collinear.
 MOST_COMPONENTS = 30  # Further types, the rarest, are pooled with the unexplained content.
 LEAST_REST = 0.2  # A smaller mean share of that pool may be changed expression, which must not be explained away.

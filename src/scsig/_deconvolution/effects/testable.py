@@ -8,8 +8,16 @@ from . import priors
 
 def too_rare(fractions: Floats, exposure: Floats) -> Bools:
     """Mark the columns of samples × types ``fractions`` that are rare on both sides of the contrast."""
-    sides = (fractions[exposure > exposure.mean()], fractions[exposure < exposure.mean()])
-    return np.maximum(*(side.mean(axis=0) for side in sides)) < priors.LEAST_SHARE
+    return _means_of_sides(fractions, exposure).max(axis=0) < priors.LEAST_SHARE
+
+
+def lacking_on_one_side(fractions: Floats, exposure: Floats) -> Bools:
+    """Mark the types whose expression has nothing to be compared with, such as a tumour's beside normal tissue.
+
+    A fit gives even an absent type a few percent, so one that is far scarcer on one side must have more than that.
+    """
+    lower, higher = np.sort(_means_of_sides(fractions, exposure), axis=0)
+    return lower < np.clip(higher / priors.LOPSIDED, priors.LEAST_SHARE, priors.SPURIOUS_SHARE)
 
 
 def indistinct(covariance: Floats, among: Bools) -> Bools:
@@ -28,6 +36,10 @@ def proportional(fractions: Floats, among: Bools) -> Bools:
 def splits_a_pair(members: Floats, pairs: Bools) -> Bools:
     """Mark the rows of totals × types ``members`` that hold one type of a marked pair and not the other."""
     return np.sum(members @ pairs * (1 - members), axis=1) > 0
+
+
+def _means_of_sides(fractions: Floats, exposure: Floats) -> Floats:
+    return np.array([fractions[side].mean(axis=0) for side in (exposure > exposure.mean(), exposure < exposure.mean())])
 
 
 def _tied(covariance: Floats, among: Bools) -> Bools:
