@@ -95,3 +95,28 @@ def test_an_absent_type_from_another_study_does_not_absorb_the_platform(real, fi
     bulk = deconvolved(real("bed/cohorts/hoek"), joined)
     assert scsig.get.fractions(bulk, kind="rna")[added].mean() < 0.05
     assert bulk.obs["blade_unexplained"].max() < 0.05
+
+
+@pytest.fixture(scope="module")
+def linsley_blood(real):
+    samples = real("sorted/linsley")
+    return samples[samples.obs["cell_type"] == "Whole Blood"].copy()
+
+
+def test_a_missing_lineage_is_still_found_where_some_unexplained_shares_are_known(real, linsley_blood):
+    reference = scsig.tl.fit_multilevel(scsig.pp.pseudobulk(real("cells/pbmc3k"), "cell_type"), copy=True)
+    with pytest.warns(UserWarning, match="Neutrophil"):
+        first = scsig.tl.blade(linsley_blood, reference, purify=False, copy=True)
+    known = first.obs["blade_unexplained"][:3].to_frame("unexplained")
+    second = scsig.tl.blade(linsley_blood, reference, known=known, purify=False, copy=True)
+    assert list(second.uns["blade"]["missing_types"]) == ["Neutrophil"]
+    np.testing.assert_allclose(scsig.get.fractions(second), scsig.get.fractions(first), atol=0.02)
+
+
+def test_globin_is_in_no_type_s_profile(linsley_blood):
+    bulk = AnnData(linsley_blood.to_df().astype(float))
+    bulk.X[:, bulk.var_names.get_loc("HBB")] += np.nansum(bulk.X, axis=1)
+    scsig.tl.blade(bulk, scsig.datasets.reference("blood"), purify_genes=["HBB", "CD3E"])
+    profiles = scsig.get.profiles(bulk)
+    assert profiles.loc["HBB", "CD4 T"] < profiles.loc["CD3E", "CD4 T"]
+    np.testing.assert_allclose(bulk[:, "HBB"].layers["blade_unexplained"], bulk[:, "HBB"].X, rtol=0.01)

@@ -188,3 +188,85 @@ def test_a_tumour_is_found_among_other_cells_that_the_reference_lacks(real, data
     found = scsig.get.fractions(bulk, kind="rna")["malignant"] if malignant else bulk.obs["blade_unexplained"]
     assert found.corr(truth) > 0.7
     assert (found - truth).abs().mean() < 0.75 * truth.mean()
+
+
+def with_purities(tumours, purities, seed=0):
+    """New mixtures of the same tissue and tumours."""
+    random, purities = np.random.default_rng(seed), np.asarray(purities, dtype=float)[:, None]
+    normal = scsig.datasets.cohort(n_samples=len(purities), **WORLD)
+    malignant = random.choice(tumours.layers["malignant"], len(purities))
+    mean = purities * malignant + (1 - purities) * 5e6 * normal.X / normal.X.sum(axis=1, keepdims=True)
+    return AnnData(random.poisson(mean).astype(float), normal.obs.assign(purity=purities), normal.var)
+
+
+def share_of_tumour(bulk):
+    shares = scsig.get.fractions(bulk, kind="rna", unexplained=True)
+    return shares.get("malignant", shares["unexplained"])
+
+
+@pytest.mark.parametrize("malignant", [None, True])
+@pytest.mark.parametrize("extreme", [0, 1])
+def test_a_known_share_of_0_or_1_leaves_the_other_samples_alone(tumours, reference, malignant, extreme):
+    bulk = with_purities(tumours, [extreme] * 4 + [*np.linspace(0.2, 0.8, 12)])
+    known = pd.DataFrame({"malignant" if malignant else "unexplained": float(extreme)}, bulk.obs_names[:4])
+    without, given = (
+        scsig.get.fractions(
+            scsig.tl.blade(bulk, reference, malignant=malignant, known=each, purify=False, copy=True), unexplained=True
+        )[known.columns]
+        for each in (None, known)
+    )
+    np.testing.assert_allclose(given[4:], without[4:], atol=0.02)
+    np.testing.assert_allclose(given[:4], extreme, atol=0.04)
+
+
+def test_known_cell_fractions_correct_rna_per_cell_too(tumours, reference):
+    purity, per_cell = tumours.obs["purity"], 8  # The tumour's cells are far larger than is expected of them.
+    known = (purity / (purity + per_cell * (1 - purity))).to_frame("malignant")
+    without, given = (
+        scsig.tl.blade(tumours, reference, malignant=True, known=each, purify=False, copy=True)
+        for each in (None, known)
+    )
+    assert given.uns["blade"]["rna_per_cell"][-1] > 1.2 * without.uns["blade"]["rna_per_cell"][-1]
+    assert rmse(share_of_tumour(given), purity) < rmse(known["malignant"], purity) / 3
+
+
+def test_rna_per_cell_of_the_tumour_is_not_dropped_for_its_letter_case(tumours, reference):
+    given = dict.fromkeys(["B", "T", "NK", "Monocyte", "Dendritic", "Malignant"], 1)
+    with pytest.raises(KeyError, match="no cell type 'Malignant'"):
+        scsig.tl.blade(tumours, reference, malignant=True, rna_per_cell=given)
+
+
+def test_a_known_fraction_holds_for_a_type_that_was_fitted_as_absent(tumours, reference):
+    bulk = with_purities(tumours, np.zeros(12))
+    rest = pd.DataFrame(dict.fromkeys(["B", "T", "NK", "Monocyte", "Dendritic"], 0.12), bulk.obs_names[:1])
+    with pytest.warns(UserWarning, match="neither a tumour"):
+        scsig.tl.blade(bulk, reference, malignant=True, known=rest, known_sd=0.005, purify=False)
+    np.testing.assert_allclose(scsig.get.fractions(bulk).iloc[0], [0.12] * 5 + [0.4], atol=0.06)
+
+
+@pytest.mark.parametrize("malignant", [None, True])
+def test_a_few_tumours_are_found_among_normal_tissues_and_like_them(real, malignant):
+    states, random = real("bed/references/kidney_li_states"), np.random.default_rng(0)
+    types, purity = states.obs["cell_type"], np.r_[np.zeros(40), 0.5, 0.8][:, None]
+    normal = states.X[~types.isin(["Malignant", "Epi"])]
+    mixed = (1 - purity) * random.dirichlet(np.full(len(normal), 0.3), 42) @ normal
+    mixed += purity * random.choice(states.X[types == "Malignant"], 42)
+    bulk = AnnData(random.poisson(20 * mixed).astype(float), var=states.var)
+    reference, options = scsig.datasets.reference("microenvironment"), {"purify": False, "copy": True}
+    together = scsig.tl.blade(bulk, reference, malignant=malignant, **options)
+    earlier = scsig.tl.blade(bulk[:12], reference, malignant=malignant, **options)
+    later = scsig.tl.blade(bulk[40:], reference, like=earlier, **options)
+    for found in (share_of_tumour(together)[40:], share_of_tumour(later)):
+        np.testing.assert_allclose(found, purity[40:, 0], atol=0.2)
+    assert share_of_tumour(together)[:40].mean() < 0.15
+
+
+def test_expression_is_not_compared_in_a_type_that_one_group_lacks(tumours, reference):
+    bulk = with_purities(tumours, np.r_[np.zeros(20), np.linspace(0.3, 0.8, 20)])
+    bulk.obs["tissue"] = np.where(bulk.obs["purity"] > 0, "tumour", "normal")
+    scsig.tl.blade(bulk, reference, malignant=True, purify="cohort")
+    comparison = {"design": "~ tissue", "contrast": ("tissue", "tumour", "normal")}
+    scsig.tl.differential_expression(bulk, **comparison)
+    scsig.tl.differential_abundance(bulk, **comparison)
+    assert bulk.uns["differential_expression"]["status"][-1] == "too rare"
+    assert scsig.get.differential_abundance(bulk).set_index("cell_type").loc["malignant", "qvalue"] < 0.01

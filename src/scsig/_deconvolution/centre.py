@@ -16,7 +16,7 @@ from . import gene_choice, priors
 from .inputs import Samples
 from .likelihood import PSEUDO_READS, OpenEvidence
 from .model import Components, Model, irregularity, shared_variance
-from .posterior import open_log_odds_slope
+from .posterior import log_odds_slope
 from .simplex import softmax_slopes
 
 _NODES = np.array([-3.6, -2, -1.15, -0.55, 0, 0.55, 1.15, 1.8, 2.7, 4, 6.5], dtype=np.float32)[:, None]
@@ -187,7 +187,7 @@ def starting_centre(model: Model, pooled: Samples, n_pooled: int, merits: Floats
         fit = fit_pooled(model, pooled, n_pooled, centre)
         weights = gene_choice.weights_of(merits[genes], centre.mismatch)
         gradient, curvature = centre_derivatives(fit, weights, centre, CentrePrior.even(model.components, n_pooled))
-        held = np.append(open_log_odds_slope(centre.shares, is_open), 0)
+        held = np.append(log_odds_slope(centre.shares, is_open), 0)
         step = limited(np.linalg.solve(curvature + _HELD * np.outer(held, held), gradient))
         centre = replace(centre.moved(step), mismatch=next_mismatch(fit, weights, centre.mismatch))
     return centre

@@ -1,6 +1,6 @@
 """From amounts to what is reported: fractions of cells, shares of RNA, and the share that no type explains."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,14 +38,19 @@ def compose(
     unexplained = np.where(np.isnan(known_open), whole @ ~is_type / whole.sum(axis=1), known_open)
     rna, own = whole[:, is_type], amounts.covariance[:, is_type][:, :, is_type]
     widening = 1 + priors.OVERCONFIDENCE * float(lesson.learnt.weights.mean())
-    rna_covariance = widening * own + lesson.learnt.centre_covariance[np.ix_(is_type, is_type)]
+    of_centre = lesson.learnt.centre_covariance[np.ix_(is_type, is_type)]
+    rna_covariance = widening * own + of_centre
     per_cell = np.exp(content.log_per_cell)
     covariance: Floats = rna_covariance + content.log_covariance
     if np.isfinite(known.values).any():
-        shared = lesson.learnt.centre_covariance[np.ix_(is_type, is_type)] + content.log_covariance
+        shared = of_centre + content.log_covariance
         log_factors, common, covariance = condition(rna / per_cell, covariance, shared, known)
-        rna_per_unit[is_type] *= np.exp(common)
-        rna, rna_covariance = rna * np.exp(log_factors), covariance + content.log_covariance
+        # Too many cells in all samples mean too much RNA, or too little in a cell, by which of the two is less sure.
+        to_content = content.log_covariance @ np.linalg.inv(shared)
+        content = replace(content, log_per_cell=content.log_per_cell - to_content @ common)
+        rna_per_unit[is_type] *= np.exp(common - to_content @ common)
+        rna, per_cell = rna * np.exp(log_factors - to_content @ common), np.exp(content.log_per_cell)
+        rna_covariance = covariance + to_content @ of_centre
 
     shares = normalise(rna, rna_covariance)
     of_whole = whole * (unexplained / (whole @ ~is_type + 1e-300))[:, None]

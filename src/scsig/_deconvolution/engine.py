@@ -4,18 +4,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import logit
 
 from .._arrays import Bools, Floats, Ints
-from . import gene_choice, presence
+from . import gene_choice, presence, priors
 from .blood_genes import BloodGenes
 from .centre import Centre
 from .contrasts import sharpen
 from .detection import FOREIGN_SHARE, Detector
 from .fit import fit_cohort
 from .inputs import Cohort, Prior, Samples
+from .known import factor_on_odds
 from .model import Components, Model, build_model
 from .open_rna import open_rna_per_unit
-from .posterior import Amounts, Learnt, fit_amounts
+from .posterior import Amounts, Held, Learnt, fit_amounts
 from .representatives import representatives
 
 # Sharpening a gene costs the cube of the number of types, so beyond 36 types fewer genes are candidates for markers.
@@ -97,30 +99,40 @@ def _learn_from(problem: Problem, teachers: Ints, odd: Bools, known_open: Floats
     if len(usable) < len(components):
         raise ValueError(f"Only {len(usable)} usable genes are expressed: too few for so many cell types.")
     model, samples = model.of_genes(usable), samples.of_genes(usable)
-    is_open, known = components.is_open, np.flatnonzero(np.isfinite(known_open))
-    fit = fit_cohort(model, samples, merits[usable], problem.blood.share, has_open or len(known) > 0)
-    columns, open_rna = columns[usable[fit.genes]], np.ones(1)
-    if len(known):
-        free = fit_amounts(cohort.take(columns, known), fit.learnt, np.full(len(known), np.nan)).values
-        open_rna = _odds(known_open[known].mean()) / _odds(np.mean(free @ is_open / free.sum(axis=1)))
-    elif fit.centre.shares @ components.is_added > _NEGLIGIBLE_SHARE:
-        open_rna *= open_rna_per_unit(fit, model, samples.pooled(), cohort.totals(teachers))
+    # A type that was borrowed for the whole cohort may be all that the user knows to be unexplained.
+    has_borrowed = (~components.is_type & ~components.is_open & ~components.is_held).any()
+    has_open |= bool((known_open > 0).any() and not has_borrowed)
+    fit = fit_cohort(model, samples, merits[usable], problem.blood.share, has_open)
+    columns, open_rna = columns[usable[fit.genes]], 1.0
+    if fit.centre.shares @ components.is_added > _NEGLIGIBLE_SHARE:
+        open_rna = open_rna_per_unit(fit, model, samples.pooled(), cohort.totals(teachers))
     rna_per_unit = np.where(components.is_added, open_rna, problem.rna_per_unit * fit.overstatement)
+    if len(known := np.flatnonzero(np.isfinite(known_open))):
+        rna = fit_amounts(cohort.take(columns, known), fit.learnt).values * rna_per_unit
+        factor = factor_on_odds(rna @ components.is_added / rna.sum(axis=1), known_open[known])
+        rna_per_unit[components.is_added] *= factor
     return Lesson(fit.learnt, columns, fit.centre, rna_per_unit, teachers, odd, fit.converged, fit.signs)
 
 
 def fit_samples(problem: Problem, lesson: Lesson, known_open: Floats) -> Amounts:
     """Fit each sample by itself. ``known_open`` holds the share of RNA that is known to be unexplained, or NaN."""
-    cohort, samples = problem.cohort, problem.cohort.take(lesson.columns)
+    cohort, samples, components = problem.cohort, problem.cohort.take(lesson.columns), problem.components
+    is_open, is_free = components.is_open, np.isnan(known_open)
 
     def fit(shares: Floats) -> Amounts:
-        return fit_amounts(samples, lesson.learnt, np.log(_odds(shares) / lesson.rna_per_unit[-1]))
+        log_odds = logit(shares.clip(1e-3, 1 - 1e-3)) - np.log(lesson.rna_per_unit[-1])
+        held = Held(log_odds, np.where(is_free[:, None], is_open, components.is_added))
+        return fit_amounts(samples, lesson.learnt, None if np.isnan(shares).all() else held)
 
-    amounts, own_open, is_open = fit(known_open), known_open.copy(), problem.components.is_open
-    # Where the cohort has no open content, a sample's own may be mere misfit.
-    is_doubtful = amounts.values @ is_open > _NEGLIGIBLE_SHARE * amounts.values.sum(axis=1)
-    is_doubtful &= np.isnan(known_open) & lesson.lacks(is_open)
-    own_open[is_doubtful] = 0
+    amounts, own_open = fit(known_open), known_open.copy()
+    share = _open_share(amounts, lesson)
+    # Where the cohort has no open content, a sample's own may be mere misfit, unless it is large and fits well.
+    is_doubtful = (share > _NEGLIGIBLE_SHARE) & is_free & lesson.lacks(is_open)
+    own_open[is_doubtful & (amounts.is_stranger | (share < priors.OWN_OPEN))] = 0
+    # Where it has little, a sample may hold much of another kind, as a tumour among normal tissues does.
+    if not lesson.lacks(is_open) and lesson.centre.shares @ is_open < priors.LITTLE_OPEN:
+        displaced = _open_share(fit_amounts(samples, lesson.learnt.without_open_markers()), lesson)
+        own_open = np.where(is_free & (displaced > share + priors.OWN_OPEN), displaced, own_open)
     # One that fits far worse than the others is judged by itself. It may be of another tissue.
     for row in np.flatnonzero(amounts.is_stranger & ~cohort.failed)[:, None]:
         if problem.detector is not None and not problem.detector.describes(cohort, row, amounts.values[row[0]]):
@@ -131,9 +143,9 @@ def fit_samples(problem: Problem, lesson: Lesson, known_open: Floats) -> Amounts
     return amounts if np.array_equal(own_open, known_open, equal_nan=True) else fit(own_open)
 
 
-def _odds(share: Floats) -> Floats:
-    share = np.clip(share, 1e-3, 1 - 1e-3)
-    return share / (1 - share)
+def _open_share(amounts: Amounts, lesson: Lesson) -> Floats:
+    rna = amounts.values * lesson.rna_per_unit
+    return rna @ lesson.learnt.mixture.is_open / rna.sum(axis=1)
 
 
 def _sharpened(prior: Prior, components: Components) -> tuple[Prior, Ints]:

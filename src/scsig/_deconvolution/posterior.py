@@ -1,11 +1,11 @@
 """Each sample's amounts and their uncertainty, under what its cohort taught. No sample depends on another here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
 
-from .._arrays import Bools, Floats
+from .._arrays import Bools, Floats, Ints
 from .._parallel import map_blocks
 from . import priors
 from .inputs import Samples
@@ -16,6 +16,7 @@ _MOST_STEPS = 100
 _SAMPLES_IN_A_BLOCK = 40
 _LEAST_FIRST_SHARE = 0.2  # A component that the cohort lacks must still be able to grow in an odd sample.
 _LEAST_SPREAD = 0.1  # The variance of a log amount, before any samples are seen.
+_FREE_VARIANCE = 10.0  # That of one which is left to the sample.
 _FIRST_EXCESS, _EXCESS_OF_A_STRANGER = 0.5, 0.2  # Variances by which a sample's residuals exceed its cohort's.
 _KNOWN_PRECISION = 1e3  # Of the log odds of a share that the user measured.
 
@@ -55,6 +56,13 @@ class Learnt:
     prior: AmountPrior
     centre_covariance: Floats  # components × components: of the error in log amounts that all samples share
 
+    def without_open_markers(self) -> "Learnt":
+        """Keep the genes that known types make nearly all of, so that open content shows only by what it displaces."""
+        parts = self.prior.shares[:, None] * self.mixture.profiles
+        of_known = ~self.mixture.is_open @ parts / parts.sum(axis=0)
+        prior = replace(self.prior, variance=np.where(self.mixture.is_open, _FREE_VARIANCE, self.prior.variance))
+        return replace(self, weights=(self.weights * of_known**4).astype(np.float32), prior=prior)
+
 
 @dataclass(frozen=True)
 class Amounts:
@@ -67,13 +75,30 @@ class Amounts:
     converged: Bools
 
 
-def fit_amounts(samples: Samples, learnt: Learnt, known_open: Floats) -> Amounts:
-    """Find each sample's most probable amounts, and their Laplace covariance.
+@dataclass(frozen=True)
+class Held:
+    """Amounts that are not left to the fit."""
 
-    ``known_open`` holds the log odds of the open components' amount where they are known, and NaN elsewhere.
-    """
+    log_odds: Floats  # samples: of some components against the rest, NaN where they are free
+    components: Bools  # samples × components
+
+    def of_samples(self, rows: Ints | slice) -> "Held":
+        """Return some samples."""
+        return Held(self.log_odds[rows], self.components[rows])
+
+    def derivatives(self, log_amounts: Floats) -> tuple[Floats, Floats]:
+        """Return the gradient and curvature that this adds to each sample."""
+        shares = softmax(log_amounts, axis=1)
+        slope = np.isfinite(self.log_odds)[:, None] * log_odds_slope(shares, self.components)
+        odds = np.vecdot(shares, self.components) / np.vecdot(shares, ~self.components)
+        miss = np.nan_to_num(self.log_odds - np.log(odds))[:, None]
+        return _KNOWN_PRECISION * miss * slope, _KNOWN_PRECISION * slope[:, :, None] * slope[:, None, :]
+
+
+def fit_amounts(samples: Samples, learnt: Learnt, held: Held | None = None) -> Amounts:
+    """Find each sample's most probable amounts, and their Laplace covariance."""
     parts = map_blocks(
-        lambda rows: _fit_block(samples.of_samples(rows), learnt, known_open[rows]),
+        lambda rows: _fit_block(samples.of_samples(rows), learnt, held and held.of_samples(rows)),
         len(samples),
         _SAMPLES_IN_A_BLOCK,
         description="Fitting fractions",
@@ -81,17 +106,9 @@ def fit_amounts(samples: Samples, learnt: Learnt, known_open: Floats) -> Amounts
     return Amounts(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
-def _known_open_derivatives(log_amounts: Floats, known: Floats, is_open: Bools) -> tuple[Floats, Floats]:
-    """Return the gradient and curvature that ``known`` log odds of open content add. They are NaN elsewhere."""
-    shares = softmax(log_amounts, axis=1)
-    slope = np.isfinite(known)[:, None] * open_log_odds_slope(shares, is_open)
-    miss = np.nan_to_num(known - np.log(shares @ is_open / (shares @ ~is_open)))[:, None]
-    return _KNOWN_PRECISION * miss * slope, _KNOWN_PRECISION * slope[:, :, None] * slope[:, None, :]
-
-
-def open_log_odds_slope(shares: Floats, is_open: Bools) -> Floats:
-    """Return the derivatives of the open components' log odds in the log amounts."""
-    return shares / np.where(is_open, (shares @ is_open)[..., None], -(shares @ ~is_open)[..., None])
+def log_odds_slope(shares: Floats, some: Bools) -> Floats:
+    """Return the derivatives of the log odds of ``some`` components in the log amounts."""
+    return shares / np.where(some, np.vecdot(shares, some)[..., None], -np.vecdot(shares, ~some)[..., None])
 
 
 def next_damping(damping: Floats, step: Floats, last_step: Floats) -> Floats:
@@ -99,7 +116,7 @@ def next_damping(damping: Floats, step: Floats, last_step: Floats) -> Floats:
     return np.where(np.sum(step * last_step, axis=-1) < 0, 0.6 * damping, np.minimum(1.2 * damping, 1))
 
 
-def _fit_block(samples: Samples, learnt: Learnt, known_open: Floats) -> Amounts:
+def _fit_block(samples: Samples, learnt: Learnt, held: Held | None) -> Amounts:
     n_components = len(learnt.mixture.is_open)
     typical = np.exp(learnt.prior.centre)
     start = np.log(np.maximum(typical, typical.sum() * _LEAST_FIRST_SHARE / n_components))
@@ -115,11 +132,9 @@ def _fit_block(samples: Samples, learnt: Learnt, known_open: Floats) -> Amounts:
         gradient, curvature = amount_derivatives(fit, learnt.mixture, np.exp(point), learnt.weights)
         # An amount that is pushed towards zero has this further curvature on the log scale.
         curvature += (np.maximum(-gradient, 0) + 1e-9)[:, :, None] * np.eye(n_components)
-        for more in (
-            learnt.prior.derivatives(point, excess[active]),
-            _known_open_derivatives(point, known_open[active], learnt.mixture.is_open),
-        ):
-            gradient, curvature = gradient + more[0], curvature + more[1]
+        terms = [(gradient, curvature), learnt.prior.derivatives(point, excess[active])]
+        terms += [held.of_samples(active).derivatives(point)] if held else []
+        gradient, curvature = (np.sum(parts, axis=0) for parts in zip(*terms, strict=True))
         step = np.clip(np.linalg.solve(curvature, gradient[..., None])[..., 0], -1, 1)
         damping = next_damping(damping, step, last_step)
         move = damping[:, None] * step

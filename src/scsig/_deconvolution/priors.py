@@ -72,6 +72,8 @@ SCARCE, PLENTIFUL = 0.85, 1.85
 PLENTY_IN_TUMOURS = 1.6
 # The stromal cells' share of RNA from which samples are of solid tissue, and tumours if the user says so.
 SOLID_TISSUE = 0.04
+# In a cohort with less open content than the first share, a sample has its own if it shows the second share more.
+LITTLE_OPEN, OWN_OPEN = 0.25, 0.15
 
 # Whether the reference describes the samples at all
 # The share of its types' markers that must be expressed, if the types make up next to none or all of the samples...

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -18,6 +19,8 @@ from .model import Components, Model
 Divider: TypeAlias = Callable[[Model, Samples, Floats, Ints], Floats]
 
 _VALUES_IN_A_BLOCK = 1_000_000
+# No platform raises a gene that many times above the reference, and to that share of all RNA.
+_FLOOD_RATIO, _FLOOD_SHARE = 100.0, 0.005
 _LEAST_RATIO = 0.02  # Keeps the logarithm of a gene without reads finite.
 
 
@@ -71,6 +74,8 @@ class Purification:
         total = parts.sum(axis=0)
         bulk = np.where(np.isnan(samples.expression), total, samples.expression)
         parts *= bulk / total
+        if not self.components.is_tumour:
+            self._set_floods_aside(parts, bulk, model)
 
         has_value = self._has_value(prior, samples)
         depth = cohort.depth.astype(np.float32)
@@ -87,6 +92,19 @@ class Purification:
                 layer[at] = part * factor / share[:, None].astype(np.float32)
             in_no_profile = np.pad(np.isnan(has_value), [(0, len(parts) - n_types), (0, 0)], constant_values=True)
             into.samples[-1][at] = np.einsum("kig,kg->ig", parts, in_no_profile.astype(np.float32))
+
+    def _set_floods_aside(self, parts: Floats, bulk: Floats, model: Model) -> None:
+        """Leave to the open component what floods the samples though no type makes it, as globin does in blood."""
+        teachers = self.lesson.teachers
+        mean, expected = bulk[teachers].mean(axis=0), self.amounts[teachers].mean(axis=0) @ model.profiles
+        floods = (mean > _FLOOD_RATIO * expected) & (mean > _FLOOD_SHARE * self._mean_total)
+        own = self.amounts.T[:-1, :, None] * model.profiles[:-1, None, floods]
+        parts[:-1, :, floods] = np.minimum(parts[:-1, :, floods], own)
+        parts[-1][:, floods] = (bulk[:, floods] - parts[:-1, :, floods].sum(axis=0)).clip(0)
+
+    @cached_property
+    def _mean_total(self) -> float:
+        return float(self.cohort.totals(self.lesson.teachers).mean())
 
     def _has_value(self, prior: Prior, samples: Samples) -> Floats:
         """Return types × genes: 1 where the type measured the gene or is a tumour, and else NaN."""

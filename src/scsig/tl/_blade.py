@@ -90,8 +90,8 @@ def blade(
     rna_per_cell
         Each type's RNA per cell, in any unit. By default it is estimated from expression and counts per cell.
     known
-        Samples × types fractions that were measured, NaN elsewhere. Columns may also be parents of the hierarchy,
-        or ``"unexplained"`` for the share of content that the reference lacks.
+        Samples × types fractions of cells that were measured, NaN elsewhere. Columns may also be parents of the
+        hierarchy, or ``"unexplained"`` for the share of RNA that the reference lacks.
     known_sd
         The error of ``known``.
     hierarchy
@@ -188,10 +188,10 @@ def blade(
     if components.is_tumour and np.isfinite(known_open).any():
         raise ValueError("With `malignant`, nothing is unexplained. Give known purity under the malignant type's name.")
 
+    if not components.is_tumour:
+        aligned = aligned.with_missing_types(earlier.missing_types if earlier else None)
     # Whoever names a tumour, or gives the unexplained share, has said what else the samples hold.
     is_unsaid = not components.is_tumour and bool(np.isnan(known_open).all())
-    if is_unsaid:
-        aligned = aligned.with_missing_types(earlier.missing_types if earlier else None)
     problem, components = aligned.problem(check=check_reference and is_unsaid), aligned.components
     if earlier:
         lesson = earlier.lesson(source.adata.var_names, len(cohort))
@@ -254,7 +254,7 @@ def _learn(problem: engine.Problem, known_open: Floats, cell_types: pd.Index, *,
     if components.is_tumour and not components.is_named:
         if lesson.signs.is_blind:
             raise ValueError(f"A tumour cannot be found {_WITH_ONLY_MARKERS}, or name the reference's own tumour type.")
-        if lesson.lacks(components.is_open):
+        if not has_tumour and lesson.lacks(components.is_open):
             warn(
                 "The cohort shows neither a tumour nor the stromal cells of solid tissue. A small tumour can go "
                 "unseen: if there is one, give a few purities in `known`, or name the reference's own tumour type."

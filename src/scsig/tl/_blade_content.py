@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from .._data.messages import listing
+from .._data.messages import listing, unknown_name
 from .._data.source import Source
 from .._deconvolution import rna_content
 from .._deconvolution.rna_content import Content
@@ -31,6 +31,8 @@ def content_of(source: Source, reference: Reference, aligned: Aligned, mismatch:
 def given_content(given: Mapping[str, float] | pd.Series, needed: pd.Index, cell_types: pd.Index) -> Content:
     """Return the user's RNA per cell in the order of ``cell_types``, of which one beyond ``needed`` may be left out."""
     values = pd.Series(given, dtype=float).rename(index=str)
+    if len(miscased := values.index[values.index.str.lower().isin(cell_types.str.lower())].difference(cell_types)):
+        raise unknown_name("cell type", miscased[0], cell_types)
     values = values.reindex(cell_types if cell_types[-1] in values.index else needed)
     if len(unusable := values.index[~((values > 0) & np.isfinite(values))]):
         raise ValueError(
