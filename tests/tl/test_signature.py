@@ -58,6 +58,10 @@ def test_zeros_of_an_outer_join_count_as_unmeasured():
     samples.X = sparse.csr_array(np.nan_to_num(samples.X))
     found = scsig.tl.signature(samples, n_genes=50)
     pd.testing.assert_frame_equal(found, expected, rtol=0.01)
+    samples.obs = samples.obs.rename(columns={"study": "lab"})
+    pd.testing.assert_frame_equal(scsig.tl.signature(samples, n_genes=50, study_key="lab"), found)
+    scsig.tl.fit_multilevel(samples, study_key="lab")
+    pd.testing.assert_frame_equal(scsig.tl.signature(samples, n_genes=50), found)
 
 
 def test_one_sample_per_type_warns_and_works(samples):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from . import storage
+from . import keys, storage
 from .genes import symbols_hint
 from .messages import listing
 from .source import RAW, Source, to_dense
@@ -27,6 +27,9 @@ _ROWS_TO_GLANCE_AT = 200
 _FLAT_BULK, _FLAT_SIGNATURE = 0.5, 0.7
 # Among the higher half of a sample's genes, the top ones are dozens of times the median. Logarithms are not.
 _FLAT_GENES = 4
+# A whole profile's highest gene is five or more times its 30th. In logarithms of cells' counts it is about twice.
+_TOP_GENES, _FLAT_TOP, _GENES_OF_A_WHOLE_PROFILE = 30, 4.5, 1000
+_LARGEST_LOG_OF_CELLS = 14.0  # log2 of the 10,000 counts that cells are scaled to
 # The share of a sample's total that rounding or batch correction may leave below zero. Scaled data has far more.
 _MOST_NEGATIVE_SHARE = 0.01
 
@@ -63,6 +66,8 @@ class ValueRange:
 
 def why_not_counts(seen: ValueRange, source: Source, layer: str | None, rows: Ints | None = None) -> str | None:
     """Say what rules out counts in the ``rows`` whose range is ``seen``, by default all, if anything does."""
+    if layer == keys.SCANPY_EXPRESSING:
+        return "holds numbers of cells"
     if not seen.could_be_logarithms():
         return seen.why_not_counts()
     if storage.loaded(source.adata.uns.get(ASSUME_COUNTS, False)):
@@ -127,6 +132,20 @@ def require_linear_signature(profiles: Floats, samples: Floats) -> None:
             "than the bulk, so it seems to hold logarithms. Undo them, as in `2**signature - 1` or "
             "`np.expm1(signature)`. If it is linear, multiply it by 100."
         )
+    require_unlogged_profiles(profiles.T)
+
+
+def require_unlogged_profiles(profiles: Floats) -> None:
+    """Refuse types × genes means of log-normalised cells. Only their highest genes are flatter than linear ones."""
+    if profiles.shape[1] < _GENES_OF_A_WHOLE_PROFILE or not 1 < (top := np.nanmax(profiles)) <= _LARGEST_LOG_OF_CELLS:
+        return
+    descending = -np.sort(-profiles, axis=1)
+    if np.mean(descending[:, 0] < _FLAT_TOP * descending[:, _TOP_GENES]) > 0.5:
+        raise ValueError(
+            f"Linear profiles are needed, but these are no larger than {top:.3g} and their highest genes hardly stand "
+            "out, as in means of log-normalised cells. Take the means of counts, or of normalised counts before the "
+            "logarithm. If the profiles are linear, multiply them by 100."
+        )
 
 
 def require_uneven(samples: Floats, profiles: Floats, source: Source, layer: str | None) -> None:
@@ -175,7 +194,7 @@ def way_out_of(source: Source, layer: str | None, wanted: str) -> str:
     others = {name: (source, name) for name in [*source.layer_names(), None] if name or _has_x(source)}
     if source.means_raw(RAW):
         others[RAW] = source.raw(), None
-    for other in (name for name in others if name != layer):
+    for other in (name for name in others if name not in (layer, keys.SCANPY_EXPRESSING)):
         seen = ValueRange.of(_glance(*others[other], slice(_ROWS_TO_GLANCE_AT)))
         if seen.whole_numbers and seen.maximum > 0 and seen.why_not_counts() is None:
             return f"{_place(source, other)} looks like counts: pass `layer={other!r}`.{symbols_hint(source.adata)}"

@@ -74,6 +74,8 @@ class Source:
             raise ValueError(f"The data is empty: {self.adata.n_obs} observations × {self.adata.n_vars} genes.")
         matrix = self.adata.X if layer is None else self.adata.layers[layer]
         if matrix is None:
+            if not self.layer_names():
+                raise ValueError("The object holds no counts. A compact or ready-made reference keeps only its fit.")
             raise ValueError(f"X is empty. Pass `layer`; available: {listing(self.layer_names())}.")
         return matrix
 

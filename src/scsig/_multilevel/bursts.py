@@ -75,6 +75,13 @@ def too_shallow_for_bulk(counts: Floats, burst: float) -> bool:
     return bool((counts.sum(axis=1, where=detected) < least * detected.sum(axis=1)).any())
 
 
+def unseen_bursts_of_means(steps: Floats) -> Floats:
+    """Return the burst that each profile may hide. One of a few whole ``steps`` a gene is the mean of few cells."""
+    is_of_counts = ~(np.abs(steps - np.rint(steps)) > 0.01).any(axis=1)
+    is_shallow = np.array([too_shallow_for_bulk(row[None], _UNSEEN_BURST) for row in steps])
+    return np.where(is_of_counts & is_shallow, _UNSEEN_BURST, 0.0)
+
+
 def burst_share(counts: Floats, unseen: Floats, design: Design) -> Floats:
     """Return the genes × types size of the burst that a type's sums may hide, relative to its counts of the gene.
 

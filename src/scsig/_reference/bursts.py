@@ -22,7 +22,7 @@ def read_bursts(
     n_cells, lacks_record = cells_of(source), np.ones(len(counts), dtype=bool)
     burst: Floats | None = None
     per_molecule: Floats = np.ones(len(counts))
-    if (effective_cells := _effective_cells(source, counts, n_cells)) is not None:
+    if (effective_cells := effective_cells_of(source, layer)) is not None:
         burst, per_molecule = burst_sizes(counts, effective_cells, n_cells, cell_type, study)
         lacks_record &= ~((n_cells > 0) & (effective_cells > 0).any(axis=1))
 
@@ -35,13 +35,14 @@ def read_bursts(
     return burst, per_molecule, unseen
 
 
-def _effective_cells(source: Source, counts: Floats, n_cells: Floats) -> Floats | None:
+def effective_cells_of(source: Source, layer: str | None) -> Floats | None:
+    """Return over how many cells each sum is spread, if the tool that summed them kept a record."""
     layers = source.adata.layers
     if keys.EFFECTIVE_CELLS in layers:
         return to_dense(source.matrix(keys.EFFECTIVE_CELLS))
     if keys.SCANPY_EXPRESSING in layers:
-        return effective_cells_from(counts, to_dense(source.matrix(keys.SCANPY_EXPRESSING)))
+        return effective_cells_from(source.dense(layer), to_dense(source.matrix(keys.SCANPY_EXPRESSING)))
     if keys.DECOUPLER_EXPRESSING in layers:
-        expressing = np.rint(to_dense(source.matrix(keys.DECOUPLER_EXPRESSING)) * n_cells[:, None])
-        return effective_cells_from(counts, expressing)
+        expressing = np.rint(to_dense(source.matrix(keys.DECOUPLER_EXPRESSING)) * cells_of(source)[:, None])
+        return effective_cells_from(source.dense(layer), expressing)
     return None

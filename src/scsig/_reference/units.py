@@ -26,6 +26,13 @@ def cells_of(source: Source) -> Floats:
     return n_cells
 
 
+def is_summed(source: Source) -> bool:
+    """Tell whether the rows are sums of cells by scsig, scanpy or decoupler. A column "n_cells" may mean anything."""
+    layers = source.adata.layers
+    is_own = (keys.PSEUDOBULK in source.adata.uns or keys.EFFECTIVE_CELLS in layers) and source.has_column(keys.N_CELLS)
+    return is_own or keys.SCANPY_EXPRESSING in layers or any(map(source.has_column, keys.OTHER_N_CELLS))
+
+
 def counts_per_cell(source: Source, counts: Floats) -> Floats:
     """Return the mean total count of each sample's cells, NaN where it has no cells or no counts."""
     n_cells, total = cells_of(source), np.sum(counts, axis=1, where=counts > 0, dtype=float)

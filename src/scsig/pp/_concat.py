@@ -19,6 +19,9 @@ from .._data.scale import require_counts
 from .._data.source import Data, Source, as_labels
 from .._data.tables import agreed_rows, all_obs, require_overlap, stack_tables, unique_names
 from .._parallel import blocks
+from .._reference.bursts import effective_cells_of
+from .._reference.cell_types import default_key
+from .._reference.units import cells_of, is_summed
 from ._group_sums import value_range
 from ._harmonize_genes import harmonize_genes
 
@@ -45,7 +48,7 @@ def concat_studies(studies: Mapping[str, Data], *, layer: str | None = None, mod
     ----------
     studies
         Cells or samples × genes counts, by the name of the study. An input that holds several studies in
-        ``obs["study"]`` keeps them apart, as ``"<name>:<study>"``.
+        ``obs["study"]``, or in the ``study_key`` of its :func:`pseudobulk`, keeps them apart, as ``"<name>:<study>"``.
     layer
         The layer that holds the counts in each study, by default ``X``.
     modality
@@ -58,7 +61,7 @@ def concat_studies(studies: Mapping[str, Data], *, layer: str | None = None, mod
     ``X``
         The counts. Dense with NaN for unmeasured genes if all inputs are dense, and sparse otherwise.
     ``layers["effective_cells"]``
-        If any input is a result of :func:`pseudobulk`. It is 0 for the others.
+        If any input is a pseudobulk that records how its sums are spread over cells. It is 0 for the others.
     ``obs["study"]``
         The names, beside the other columns of all inputs. You may rename, merge and subset the studies.
     ``varm["measured"]``, ``obs["measured_as"]``
@@ -95,7 +98,7 @@ def concat_studies(studies: Mapping[str, Data], *, layer: str | None = None, mod
         joined.layers[keys.EFFECTIVE_CELLS] = _join(spread, positions, len(genes))
     record = {"joined_elsewhere": np.array([name for one in inputs for name in one.joined_elsewhere], dtype=object)}
     storage.write(joined, storage.Result(keys.CONCAT_STUDIES, uns=record, varm={keys.MEASURED: measured}))
-    if (shared := inputs[0].pseudobulk_keys) and all(one.pseudobulk_keys == shared for one in inputs):
+    if shared := dict(sorted(set.intersection(*(set(one.pseudobulk_keys.items()) for one in inputs)))):
         storage.write(joined, storage.Result(keys.PSEUDOBULK, uns=shared | {"study_key": keys.STUDY}))
     return joined
 
@@ -116,7 +119,7 @@ def _prepare(name: str, data: Data, layer: str | None, modality: str | None) -> 
             return inner.rename_categories(lambda study: f"{name}:{study}")
         return pd.Categorical.from_codes(np.zeros(len(obs), dtype=int), [name])
 
-    inner = as_labels(obs.get(keys.STUDY, pd.Series())).remove_unused_categories()
+    inner = as_labels(obs.get(default_key(source, "study_key", keys.STUDY), pd.Series())).remove_unused_categories()
     obs[keys.STUDY] = named(inner)
     if record is None:
         origin = obs[keys.STUDY].array
@@ -133,9 +136,12 @@ def _prepare(name: str, data: Data, layer: str | None, modality: str | None) -> 
     pseudobulk_keys = {role: recorded[role] for role in ("cell_type_key", "sample_key") if role in recorded}
     # Depths are relative to the samples they were estimated with.
     obs = obs.drop(columns=[name for name in obs if keys.is_depth(name)])
+    if is_summed(source) and keys.N_CELLS not in obs:
+        obs[keys.N_CELLS] = cells_of(source)
+    own_record = source.adata.layers.get(keys.EFFECTIVE_CELLS)  # It may be sparse, beside joined cells.
     return _Input(
         source.matrix(layer),
-        source.adata.layers.get(keys.EFFECTIVE_CELLS),
+        effective_cells_of(source, layer) if own_record is None else own_record,
         obs,
         source.adata.var.set_axis(genes),
         measured,

@@ -9,9 +9,10 @@ from anndata import AnnData
 from .._arrays import Floats
 from .._data import keys, storage
 from .._data.messages import listing
-from .._data.scale import require_linear
+from .._data.scale import require_linear, require_unlogged_profiles
 from .._data.source import Data, Source
 from .._data.tables import all_obs
+from .._multilevel.bursts import unseen_bursts_of_means
 from .._multilevel.fit import Counts
 from .._multilevel.profiles import PRIOR, as_counts, typical_profile
 from .._normalisation.depth import compute_size_factors
@@ -67,6 +68,7 @@ def reference_from_profiles(
     labels = read_labels(given, cell_type_key, study_key, hierarchy)
     values = given.dense(layer)
     require_linear(values, typical_profile(given.adata.n_vars), given, layer)
+    require_unlogged_profiles(values)
     if len(empty := given.adata.obs_names[~(values > 0).any(axis=1)]):
         raise ValueError(f"These profiles are zero or unmeasured for every gene: {listing(empty)}.")
     counts, depth = as_counts(values, lambda scaled: compute_size_factors(scaled)[1])
@@ -76,8 +78,8 @@ def reference_from_profiles(
     obs = obs.drop(columns=[name for name in obs if keys.is_depth(name) or name == keys.MEASURED_AS])
     scaled = (counts / depth[:, None]).astype(np.float32)
     fitted = AnnData(scaled, obs=obs, var=storage.loaded(given.adata.var).copy())
-    per_cell, no_burst = np.full(len(obs), np.nan), np.zeros(len(obs))
-    catalogue = Catalogue(Source(fitted), None, labels, Counts(counts), depth, per_cell, no_burst, "profiles")
+    per_cell, unseen = np.full(len(obs), np.nan), unseen_bursts_of_means(counts)
+    catalogue = Catalogue(Source(fitted), None, labels, Counts(counts), depth, per_cell, unseen, "profiles")
     result = fit_catalogue(catalogue, Options(given=PRIOR), keys.MULTILEVEL)
     result = _with_states(replace(result, obs={keys.SIZE_FACTOR: np.ones(len(obs))}), scaled, labels.node)
     storage.write(fitted, result)

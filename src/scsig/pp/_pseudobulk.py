@@ -14,8 +14,10 @@ from .._data.limits import require_memory
 from .._data.messages import listing, unknown_name
 from .._data.pieces import Piece, is_dask, is_one_piece, is_subset_on_disk, pieces_of, pieces_of_backed_view
 from .._data.scale import ASSUME_COUNTS, ValueRange, require_counts
-from .._data.source import Data, Source, to_dense
+from .._data.source import Data, Source
 from .._data.tables import obs_keys, unique_names
+from .._reference.bursts import effective_cells_of
+from .._reference.units import cells_of, is_summed
 from .._reference.unmeasured import filled_zeros
 from ._cluster_sums import cluster_is_active, sum_groups_on_cluster
 from ._group_sums import Sums, row_maxima, sum_groups, sum_in_memory
@@ -135,17 +137,13 @@ def _sum_counts(source: Source, matrix: Any, groups: Groups) -> Sums:
 
 def _spread_over_cells(source: Source, layer: str | None, summed: Sums, groups: Groups) -> dict[str, Floats]:
     """Return the layer that tells over how many cells each sum is spread, unless the rows are sums that do not say."""
-    if not _is_summed(source):
+    if not is_summed(source):
         return {keys.EFFECTIVE_CELLS: summed.effective_cells}
-    if keys.EFFECTIVE_CELLS not in source.adata.layers:
+    if (effective_cells := effective_cells_of(source, layer)) is None:
         return {}
-    squares = np.square(source.dense(layer), dtype=float) / np.fmax(to_dense(source.matrix(keys.EFFECTIVE_CELLS)), 1)
+    squares = np.square(source.dense(layer), dtype=float) / np.fmax(effective_cells, 1)
     totals = summed.counts + 1j * sum_in_memory(squares, groups.of_cell, len(groups)).counts
     return {keys.EFFECTIVE_CELLS: Sums.of_totals(totals, summed.seen).effective_cells}
-
-
-def _is_summed(source: Source) -> bool:
-    return keys.PSEUDOBULK in source.adata.uns and keys.N_CELLS in source.adata.obs.columns
 
 
 def _pieces(source: Source, matrix: Any) -> Iterator[Piece]:
@@ -188,12 +186,12 @@ def _blank_recorded(sums: Floats, groups: Groups, measured: pd.DataFrame, studie
 
 def _describe_rows(source: Source, groups: Groups) -> pd.DataFrame:
     columns = {key: column.array for key, column in groups.labels.items()}
-    outdated = {keys.N_CELLS, keys.MEASURED_AS, *filter(keys.is_depth, obs_keys(source))}
+    outdated = {keys.N_CELLS, *keys.OTHER_N_CELLS, keys.MEASURED_AS, *filter(keys.is_depth, obs_keys(source))}
     for key in obs_keys(source):
         if key not in columns and key not in outdated and groups.share_one_value(column := source.column(key)):
             kept = column.array[groups.member]
             columns[key] = kept.remove_unused_categories() if isinstance(kept, pd.Categorical) else kept
-    cells = source.column(keys.N_CELLS).to_numpy(dtype=float, na_value=1) if _is_summed(source) else None
+    cells = np.nan_to_num(cells_of(source), nan=1) if is_summed(source) else None
     columns[keys.N_CELLS] = groups.sum(cells).astype(np.int64)
     rows = zip(*(column.tolist() for _, column in groups.labels.items()), strict=True)
     return pd.DataFrame(columns, unique_names("|".join(map(str, row)) for row in rows))

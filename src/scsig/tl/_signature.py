@@ -15,7 +15,7 @@ from .._data.scale import ValueRange, require_counts
 from .._data.source import Data, Source
 from .._normalisation.depth import compute_size_factors
 from .._papers.signature import TypeSummary, against_the_rest, best_conditioned_size, take_in_turn
-from .._reference.cell_types import numbered_types
+from .._reference.cell_types import default_key, numbered_types
 from .._reference.unmeasured import with_unmeasured_as_nan
 
 
@@ -26,6 +26,7 @@ def signature(
     layer: str | None = None,
     method: Literal["cibersortx", "markers"] = "cibersortx",
     cell_type_key: str | None = None,
+    study_key: str | None = None,
     q_value: float = 0.01,
     markers_key: str = keys.RANK_MARKERS,
     modality: str | None = None,
@@ -47,6 +48,8 @@ def signature(
         significant genes by fold change. ``"markers"`` follows the ranking of :func:`rank_markers`.
     cell_type_key
         The ``obs`` column of cell types; by default that of :func:`scsig.pp.pseudobulk`, or else ``"cell_type"``.
+    study_key
+        The column of studies; by default that of the fit or of :func:`scsig.pp.pseudobulk`, or else ``"study"``.
     q_value
         The false discovery rate for ``"cibersortx"``.
     markers_key
@@ -72,7 +75,9 @@ def signature(
     if len(labels) < 2:
         raise ValueError(f"A signature needs at least two cell types, but there is only {listing(labels)}.")
     smallest, largest = _size_range(n_genes, len(labels))
-    summary, genes = _summarise(source, layer, types, labels)
+    of_fit = source.adata.uns.get(keys.MULTILEVEL, {}).get("study_key")
+    study_key = study_key or of_fit or default_key(source, "study_key", keys.STUDY)
+    summary, genes = _summarise(source, layer, study_key, types, labels)
 
     if method == "markers":
         markers = get.markers(adata, key=markers_key, modality=modality)
@@ -96,15 +101,17 @@ def _size_range(n_genes: int | tuple[int, int], n_types: int) -> tuple[int, int]
     return int(sizes[0]), int(sizes[-1])
 
 
-def _summarise(source: Source, layer: str | None, types: Ints, labels: pd.Index) -> tuple[TypeSummary, pd.Index]:
+def _summarise(
+    source: Source, layer: str | None, study_key: str | None, types: Ints, labels: pd.Index
+) -> tuple[TypeSummary, pd.Index]:
     """Summarise the genes that all types measured, in the order of their names."""
     index = GeneIndex(source.adata.var_names)
     genes = index.usable("the data")
     genes = genes[order_by_name(index.names[genes])]
     counts = source.dense(layer)
     require_counts(ValueRange.of(counts), source, layer)
-    if source.has_column(keys.STUDY):  # Zeros that another tool's outer join filled in would make the best markers.
-        counts = with_unmeasured_as_nan(counts, source, source.column(keys.STUDY), pd.Series(types).where(types >= 0))
+    if study_key is not None:  # Zeros that another tool's outer join filled in would make the best markers.
+        counts = with_unmeasured_as_nan(counts, source, source.column(study_key), pd.Series(types).where(types >= 0))
     counts = counts[np.ix_(types >= 0, genes)].astype(float, copy=False)
     _, depth = compute_size_factors(counts)
     counts, types = counts[depth > 0] / depth[depth > 0, None], types[types >= 0][depth > 0]
