@@ -113,10 +113,11 @@ def test_a_missing_lineage_is_still_found_where_some_unexplained_shares_are_know
     np.testing.assert_allclose(scsig.get.fractions(second), scsig.get.fractions(first), atol=0.02)
 
 
-def test_globin_is_in_no_type_s_profile(linsley_blood):
+@pytest.mark.parametrize("malignant", [None, True])
+def test_globin_is_in_no_normal_profile(linsley_blood, malignant):
     bulk = AnnData(linsley_blood.to_df().astype(float))
     bulk.X[:, bulk.var_names.get_loc("HBB")] += np.nansum(bulk.X, axis=1)
-    scsig.tl.blade(bulk, scsig.datasets.reference("blood"), purify_genes=["HBB", "CD3E"])
+    scsig.tl.blade(bulk, scsig.datasets.reference("blood"), malignant=malignant, purify_genes=["HBB", "CD3E"])
     profiles = scsig.get.profiles(bulk)
     assert profiles.loc["HBB", "CD4 T"] < profiles.loc["CD3E", "CD4 T"]
     np.testing.assert_allclose(bulk[:, "HBB"].layers["blade_unexplained"], bulk[:, "HBB"].X, rtol=0.01)

@@ -230,6 +230,15 @@ def test_known_cell_fractions_correct_rna_per_cell_too(tumours, reference):
     assert rmse(share_of_tumour(given), purity) < rmse(known["malignant"], purity) / 3
 
 
+def test_later_samples_are_purified_as_those_with_known_purities_were(tumours, reference):
+    known = (0.2 * tumours.obs["purity"][:5]).to_frame("malignant")
+    first = scsig.tl.blade(tumours, reference, malignant=True, known=known, copy=True)
+    later = scsig.tl.blade(tumours[5:], reference, like=first, copy=True)
+    for name in ("malignant", "B"):
+        totals = [np.nansum(each.layers[f"blade_{name}"]) for each in (later, first[5:])]
+        np.testing.assert_allclose(*totals, rtol=0.02)
+
+
 def test_rna_per_cell_of_the_tumour_is_not_dropped_for_its_letter_case(tumours, reference):
     given = dict.fromkeys(["B", "T", "NK", "Monocyte", "Dendritic", "Malignant"], 1)
     with pytest.raises(KeyError, match="no cell type 'Malignant'"):

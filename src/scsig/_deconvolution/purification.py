@@ -74,8 +74,7 @@ class Purification:
         total = parts.sum(axis=0)
         bulk = np.where(np.isnan(samples.expression), total, samples.expression)
         parts *= bulk / total
-        if not self.components.is_tumour:
-            self._set_floods_aside(parts, bulk, model)
+        flood = self._take_out_floods(parts, bulk, model)
 
         has_value = self._has_value(prior, samples)
         depth = cohort.depth.astype(np.float32)
@@ -91,16 +90,19 @@ class Purification:
             for layer, part, share, factor in zip(into.samples, parts, self.shares.T, has_value, strict=False):
                 layer[at] = part * factor / share[:, None].astype(np.float32)
             in_no_profile = np.pad(np.isnan(has_value), [(0, len(parts) - n_types), (0, 0)], constant_values=True)
-            into.samples[-1][at] = np.einsum("kig,kg->ig", parts, in_no_profile.astype(np.float32))
+            unplaced = np.einsum("kig,kg->ig", parts, in_no_profile.astype(np.float32))
+            into.samples[-1][at] = unplaced + flood * depth[:, None]
 
-    def _set_floods_aside(self, parts: Floats, bulk: Floats, model: Model) -> None:
-        """Leave to the open component what floods the samples though no type makes it, as globin does in blood."""
-        teachers = self.lesson.teachers
+    def _take_out_floods(self, parts: Floats, bulk: Floats, model: Model) -> Floats:
+        """Take from the known types what floods the samples though none makes it, as globin does, and return it."""
+        teachers, known = self.lesson.teachers, ~self.components.is_open
         mean, expected = bulk[teachers].mean(axis=0), self.amounts[teachers].mean(axis=0) @ model.profiles
-        floods = (mean > _FLOOD_RATIO * expected) & (mean > _FLOOD_SHARE * self._mean_total)
-        own = self.amounts.T[:-1, :, None] * model.profiles[:-1, None, floods]
-        parts[:-1, :, floods] = np.minimum(parts[:-1, :, floods], own)
-        parts[-1][:, floods] = (bulk[:, floods] - parts[:-1, :, floods].sum(axis=0)).clip(0)
+        genes = np.flatnonzero((mean > _FLOOD_RATIO * expected) & (mean > _FLOOD_SHARE * self._mean_total))
+        excess = (parts[..., genes] - self.amounts.T[:, :, None] * model.profiles[:, None, genes]).clip(0)
+        parts[..., genes] -= excess * known[:, None, None]
+        flood = np.zeros_like(bulk)
+        flood[:, genes] = excess[known].sum(axis=0)
+        return flood
 
     @cached_property
     def _mean_total(self) -> float:

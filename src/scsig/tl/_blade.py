@@ -93,7 +93,7 @@ def blade(
         Samples × types fractions of cells that were measured, NaN elsewhere. Columns may also be parents of the
         hierarchy, or ``"unexplained"`` for the share of RNA that the reference lacks.
     known_sd
-        The error of ``known``.
+        The error of the types' ``known`` fractions. An unexplained share is taken as exact.
     hierarchy
         Parents to give totals for, as in :func:`fit_multilevel`. By default, those of the reference.
     check_reference
@@ -237,6 +237,8 @@ def blade(
     record |= {} if layer is None else {"layer": layer}
     if method == "marginal":
         record[LESSON] = lesson_record(lesson, composition, source.adata.var_names)
+    if np.isfinite(known_totals.values).any():  # Profiles were learnt for corrected amounts, but `like` has none.
+        profiles.table[:, :-1] *= composition.amounts.sum(axis=0) / amounts.values.sum(axis=0)
     found = Findings(cohort, lesson, amounts, composition, purified, profiles.table if method == "marginal" else None)
     return source.store(blade_result(key_added, found, members, record), copy=copy)
 
