@@ -158,7 +158,8 @@ def differential_expression(
     found, comparison, record = _begin(source, key, key_added, design, contrast, donor_key, level)
     shares, covariance = _composition(found, deconvolved.RNA_SHARES)
     exposure = comparison.sample_exposure
-    components = Components.of(shares, found.unexplained()[found.fitted])
+    is_identified = len(found.record.get("missing_types", ())) > 0
+    components = Components.of(shares, found.unexplained()[found.fitted], exposure, is_identified=is_identified)
     rare = testable.lacking_on_one_side(shares, exposure) | ~components.own
     tied = testable.indistinct(covariance, ~rare) | testable.proportional(shares, ~rare)
     collinear = testable.splits_a_pair(np.eye(len(tied)), tied)
@@ -173,9 +174,11 @@ def differential_expression(
     require_linear(values, np.nan_to_num(profiles).mean(axis=1), source, layer)
     profiles, profile_sd = components.of_types(profiles), components.of_types(profile_sd)
     tested, genes = prepare(values, components.shares, profiles, profile_sd, comparison)
+    testable_ones = components.of_types(~rare & ~collinear, rest=False)
+    effects = expression_effects(genes, components.shares, testable_ones, comparison, level)
+    collinear[components.own] |= (effects.like_amount & testable_ones)[: components.own.sum()]
     reported = ~rare & ~collinear
     shown = components.of_types(reported, rest=False)
-    effects = expression_effects(genes, components.shares, shown, comparison, level)
 
     record |= {"test": "differential_expression", "status": _status(rare, collinear), "breadth": effects.breadth}
     log2 = comparison.unit / np.log(2)

@@ -92,7 +92,7 @@ class BulkFit:
         freedom = np.maximum(self.comparison.freedom + 1 - spent - np.isnan(self.logs).sum(axis=1), 0.5)
         self.residual_freedom = np.median(freedom)
 
-        # Samples and donors' means each have a noise of their own, which counts as much as they do in the effect.
+        # Each kind of row has a noise of its own, which counts as much as those rows do in the effect.
         comparison, kinds = self.comparison, self.comparison.kinds_of_row
         freedoms = np.outer(kinds @ comparison.row_freedom / comparison.freedom, freedom)
         variances = (squares.T / freedoms).clip(min=priors.LEAST_NOISE**2)

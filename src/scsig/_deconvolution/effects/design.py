@@ -76,8 +76,13 @@ class Comparison:
 
     @property
     def kinds_of_row(self) -> Floats:
-        """Return kinds × rows, which marks the samples and the donors' means, as far as there are any."""
-        return np.array([self.is_mean == kind for kind in np.unique(self.is_mean)], dtype=float)
+        """Return kinds × rows. Each kind has a noise of its own: samples, donors' means, and groups not compared."""
+        is_compared = self.members @ np.abs(self.sample_exposure) > 0
+        kinds = []
+        for rows in (self.is_mean == is_mean for is_mean in np.unique(self.is_mean)):
+            parts = [rows & is_compared, rows & ~is_compared]
+            kinds += parts if (np.array(parts) @ self.row_freedom > LEAST_FREEDOM - 0.5).all() else [rows]
+        return np.array(kinds, dtype=float)
 
     @property
     def row_freedom(self) -> Floats:
@@ -134,11 +139,12 @@ class Comparison:
 
     def weighted_by(self, values: Floats) -> "Comparison":
         """Weigh donors' means against samples by their noise in the typical one of series × rows ``values``."""
-        if len(self.kinds_of_row) == 1:
+        if self.is_mean.all() or not self.is_mean.any():
             return self
+        kinds = np.array([~self.is_mean, self.is_mean], dtype=float)
         residuals = self.adjusted(values - np.outer(values @ self.row_weights, self.exposure))
-        freedom = self.kinds_of_row @ self.row_freedom
-        of_samples, of_means = self.kinds_of_row @ residuals.T**2 / freedom[:, None] + priors.LEAST_NOISE**2
+        freedom = kinds @ self.row_freedom
+        of_samples, of_means = kinds @ residuals.T**2 / freedom[:, None] + priors.LEAST_NOISE**2
         # A mean is never surer than if donors did not differ at all.
         most = self.members.shape[1] / self.is_mean.sum()
         return replace(self, weight_of_means=min(np.median(of_samples / of_means) / stats.f.median(*freedom), most))

@@ -17,6 +17,8 @@ from .noise import Patterns
 from .posterior import Frequencies, Posterior, posterior, q_values
 from .shapes import Shapes
 
+_GENES_PER_SPECIFIC, _LEAST_SPECIFIC = 150, 30
+
 
 @dataclass(frozen=True)
 class ExpressionEffects:
@@ -28,6 +30,7 @@ class ExpressionEffects:
     qvalue: Floats  # genes
     types: Posterior
     type_qvalue: Floats  # genes × types, NaN for those not reported
+    like_amount: Bools  # types: its changes cannot be told from an error in its share, and are not reported
     breadth: float  # From 0, where the groups differ in few genes, to 1.
 
 
@@ -61,11 +64,13 @@ def expression_effects(
     qvalue = stats.false_discovery_control(pvalue)
 
     types = _types(fit, doubt, freedom, breadth, level)
+    like_amount = _changes_like_its_amount(types, fit.mean_gene_shares())
+    reported = reported & ~like_amount
     type_qvalue = np.full(types.probability.shape, np.nan)
     # Where no gene changed for sure, the frequencies that the genes taught may be noise.
     type_qvalue[:, reported] = np.maximum(q_values(types.probability[:, reported]), qvalue.min())
     margin = np.sqrt(variance) * stats.t.ppf((1 + level) / 2, freedom)
-    return ExpressionEffects(fit.effect, margin, pvalue, qvalue, types, type_qvalue, breadth)
+    return ExpressionEffects(fit.effect, margin, pvalue, qvalue, types, type_qvalue, like_amount, breadth)
 
 
 def needed_memory(n_samples: int, n_genes: int, n_components: int) -> int:
@@ -90,13 +95,26 @@ def _types(fit: BulkFit, doubt: Floats, freedom: Floats, breadth: float, level: 
     return Posterior(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Posterior)))
 
 
+def _changes_like_its_amount(types: Posterior, gene_shares: Floats) -> Bools:
+    """Mark the types whose most specific genes seem to rise, or fall, together."""
+    if len(gene_shares) < _GENES_PER_SPECIFIC * _LEAST_SPECIFIC:
+        return np.zeros(gene_shares.shape[1], dtype=bool)
+    specific = np.argsort(-gene_shares, axis=0)[: len(gene_shares) // _GENES_PER_SPECIFIC]
+    signed = np.take_along_axis(types.probability * np.sign(types.effect), specific, axis=0)
+    return np.abs(signed.mean(axis=0)) > priors.ONE_WAY
+
+
 def _composition_doubt(fit: BulkFit) -> Floats:
     """Return the variance of each gene's effect that comes from allowing for composition wrongly."""
     explained = fit.composition() @ fit.comparison.row_weights
     information = fit.whitening.products(fit.exposure[None, None]).item()
     from_profiles = np.maximum(fit.effect_variance - fit.variance / information, 0)
     lasting = len(fit.exposure) / priors.MOST_SAMPLES_FOR_PROFILES
-    return (priors.COMPOSITION_ERROR * explained) ** 2 + lasting * from_profiles
+    # The genes that composition moves most show how much of that is wrong, since most of them do not change besides.
+    moved = np.abs(explained) >= np.quantile(np.abs(explained), 0.9)
+    excess = (fit.effect**2 / stats.chi2.median(1) - fit.effect_variance - lasting * from_profiles)[moved]
+    squared_error = np.clip(np.median(excess / (explained[moved] ** 2 + 1e-12)), *np.square(priors.COMPOSITION_ERROR))
+    return squared_error * explained**2 + lasting * from_profiles
 
 
 def _freedom(fit: BulkFit) -> Floats:

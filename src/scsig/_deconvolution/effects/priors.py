@@ -7,7 +7,7 @@ LEAST_SHARE = 0.01  # A type below this mean share of the sample is too rare to 
 LOPSIDED, SPURIOUS_SHARE = 4.0, 0.12  # A type that is this many times scarcer in one group needs this share there.
 GREATEST_CORRELATION = 0.97  # Two types whose fractions, or errors, are tied more closely than this are collinear.
 MOST_COMPONENTS = 30  # Further types, the rarest, are pooled with the unexplained content.
-LEAST_REST = 0.2  # A smaller mean share of that pool may be changed expression, which must not be explained away.
+LEAST_REST = 0.2  # Less of that pool, in both groups, may be changed expression, which must not be explained away.
 FRACTION_FLOOR = 0.002  # Added to a fraction before its logarithm is taken.
 
 # Which genes are tested.
@@ -24,7 +24,8 @@ PROFILE_SD = 0.6
 UNKNOWN_PROFILE_SD = 1.5  # Where the reference has not measured the gene.
 
 # What wrong fractions do.
-COMPOSITION_ERROR = 0.05  # Of the change in a gene that composition explains, this share may be wrong.
+COMPOSITION_ERROR = 0.05, 0.4  # The least and the most that may be wrong of the change that composition explains.
+ONE_WAY = 0.25  # If this share of a type's most specific genes seems to change one way, its amount may be wrong.
 MOST_SAMPLES_FOR_PROFILES = 100  # More tell no better how a gene follows the fractions, whose errors then dominate.
 SHARE_ERROR = 0.2  # Log SD of a type's share of a gene, however many samples there are.
 FOLD_ERROR = 0.12  # Relative error of all of a type's changes, if its share is too high or too low throughout.

@@ -8,7 +8,7 @@ from . import priors
 
 def too_rare(fractions: Floats, exposure: Floats) -> Bools:
     """Mark the columns of samples × types ``fractions`` that are rare on both sides of the contrast."""
-    return _means_of_sides(fractions, exposure).max(axis=0) < priors.LEAST_SHARE
+    return means_of_sides(fractions, exposure).max(axis=0) < priors.LEAST_SHARE
 
 
 def lacking_on_one_side(fractions: Floats, exposure: Floats) -> Bools:
@@ -16,7 +16,7 @@ def lacking_on_one_side(fractions: Floats, exposure: Floats) -> Bools:
 
     A fit gives even an absent type a few percent, so one that is far scarcer on one side must have more than that.
     """
-    lower, higher = np.sort(_means_of_sides(fractions, exposure), axis=0)
+    lower, higher = np.sort(means_of_sides(fractions, exposure), axis=0)
     return lower < np.clip(higher / priors.LOPSIDED, priors.LEAST_SHARE, priors.SPURIOUS_SHARE)
 
 
@@ -38,8 +38,9 @@ def splits_a_pair(members: Floats, pairs: Bools) -> Bools:
     return np.sum(members @ pairs * (1 - members), axis=1) > 0
 
 
-def _means_of_sides(fractions: Floats, exposure: Floats) -> Floats:
-    return np.array([fractions[side].mean(axis=0) for side in (exposure > exposure.mean(), exposure < exposure.mean())])
+def means_of_sides(fractions: Floats, exposure: Floats) -> Floats:
+    """Average samples × types in the tested group, and in the baseline. Other groups have no exposure."""
+    return np.array([fractions[side].mean(axis=0) for side in (exposure > 0, exposure < 0)])
 
 
 def _tied(covariance: Floats, among: Bools) -> Bools:
