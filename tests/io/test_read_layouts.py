@@ -429,3 +429,27 @@ def test_annotation_is_refused_in_a_table_of_eight_genes(tmp_path, names, extra)
         scsig.io.read_counts(tmp_path / "counts.csv")
     table.iloc[:, :4].to_csv(tmp_path / "counts.csv", index_label="gene")
     np.testing.assert_array_equal(scsig.io.read_counts(tmp_path / "counts.csv").X.T, counts)
+
+
+def test_text_that_is_named_xls(write):
+    assert scsig.io.read_counts(write("gene a b", "CD2 300 21", "CD4 8 950", name="gene_count.xls")).X.tolist() == TWO
+
+
+def test_a_download_from_the_genomic_data_commons(write, tmp_path):
+    write("id filename md5 size state", "f1 f1/x.tsv 9a 4200 validated", name="gdc/MANIFEST.txt")
+    for folder, file, count in (("f1", "9c", 300), ("f2", "07", 21)):
+        rows = ["gene_id gene_name unstranded stranded_first tpm_unstranded", f"ENSG00000116824.5 CD2 {count} 2 1.5"]
+        write(*rows, name=f"gdc/{folder}/{file}.rna_seq.augmented_star_gene_counts.tsv")
+    assert scsig.io.read_counts(tmp_path / "gdc").to_df().iloc[:, 0].to_dict() == {"f1": 300, "f2": 21}
+
+
+@pytest.mark.parametrize("other", ["samples.txt", "a/log.txt"])
+def test_a_subfolder_for_each_sample(write, tmp_path, other):
+    write("CD2 300", "CD4 8", name="a/counts.txt")
+    write("CD2 21", "CD4 950", name="b/counts.txt")
+    write("junk", name=".hidden/counts.txt")
+    adata = scsig.io.read_counts(tmp_path)
+    assert (list(adata.obs_names), adata.X.tolist()) == (["a", "b"], TWO)
+    write("sample age", "a 50", "b 61", name=other)
+    with pytest.raises(ValueError, match=rf"which files .*'{other}'.*Pass a list"):
+        scsig.io.read_counts(tmp_path)

@@ -22,7 +22,16 @@ _FILE_ENDINGS = re.compile(
     r"(?i)([._-]?(ReadsPerGene\.out|Aligned(\.sortedByCoord)?\.out)|\.(genes|isoforms)\.results|\.fpkm_tracking"
     r"|\.(gz|bz2|xz|zst|txt|tsv|csv|tab|sf|xlsx?|gct|counts?|htseq|bam|sam|cram))+$"
 )
-_COUNT_FILES = ("*ReadsPerGene.out.tab*", "*genes.results*", "*quant.genes.sf*", "*quant.sf*", "*abundance.tsv*")
+_GDC_FILE = "*star_gene_counts.tsv"
+_COUNT_FILES = (
+    "*ReadsPerGene.out.tab*",
+    "*genes.results*",
+    "*quant.genes.sf*",
+    "*quant.sf*",
+    "*abundance.tsv*",
+    _GDC_FILE,
+)
+_IGNORED = re.compile(r"(^|/)(\.|~\$|__MACOSX/)|\.summary$")
 
 
 def read_counts(
@@ -115,15 +124,33 @@ def _list_files(path: File | Iterable[File] | Mapping[str, File]) -> list[Path]:
     if isinstance(path, Iterable) and not isinstance(path, str):
         paths = [Path(file) for file in (path.values() if isinstance(path, Mapping) else path)]
     elif (folder := Path(path).expanduser()).is_dir():
-        # Of a quantifier's folder, or a folder of such folders, only the counts are wanted.
-        found = ([*folder.glob(name), *folder.glob(f"*/{name}")] for name in _COUNT_FILES)
-        files = next(filter(None, found), None) or [file for file in folder.iterdir() if file.suffix != ".summary"]
-        paths = sorted(file for file in files if file.is_file() and not file.name.startswith((".", "~$")))
+        paths = _files_in(folder)
     else:
         paths = [Path(path)]
     if not paths:
         raise FileNotFoundError(f"There are no files in {path}.")
     return paths
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """Return the count files in a folder, or in the subfolder that each sample has."""
+    outer, inner = (
+        [file for file in sorted(folder.glob(at)) if file.is_file() and not _IGNORED.search(_within(file, folder))]
+        for at in ("*", "*/*")
+    )
+    for name in _COUNT_FILES:  # Of a quantifier's output, only the counts are wanted.
+        if found := [file for file in sorted(outer + inner) if file.match(name)]:
+            return found
+    if outer and len({file.name for file in inner}) == len(inner):
+        return outer
+    if outer or len({file.parent for file in inner}) < len(inner):
+        seen = listing((_within(file, folder) for file in outer[:2] + inner), 6)
+        raise ValueError(f"It is not clear which files of {folder} hold the counts: {seen}. Pass a list of them.")
+    return inner
+
+
+def _within(file: Path, folder: Path) -> str:
+    return file.relative_to(folder).as_posix()
 
 
 def _sample_names(tables: list[Table], paths: list[Path], given: list[str] | None) -> pd.Index:
@@ -148,7 +175,9 @@ def _short_names(paths: list[str]) -> list[str]:
     stems = [_FILE_ENDINGS.sub("", own[-1]) for own in parts]
     folders = ["".join(own[-2:-1]) for own in parts]
     both = [f"{folder}_{stem}" for folder, stem in zip(folders, stems, strict=True)]
-    return next((names for names in (stems, folders, both) if all(names) and len(set(names)) == len(names)), paths)
+    # The GDC's sample sheet lists the folder, as "File ID".
+    choices = (folders, stems) if all(PureWindowsPath(p).match(_GDC_FILE) for p in paths) else (stems, folders, both)
+    return next((names for names in choices if all(names) and len(set(names)) == len(names)), paths)
 
 
 def _join(tables: list[Table], paths: list[Path]) -> Table:

@@ -62,7 +62,7 @@ def require_size(path: Path, limit: int, memory_per_byte: int) -> int:
 def read_lines(path: Path, *, sheet: str | None, encoding: str | None) -> list[str]:
     """Return the lines of a text file, or those of a worksheet saved as text."""
     require_size(path, LARGEST_TABLE, memory_per_byte=8)  # Text, its lines and the parser's buffers exist side by side.
-    if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
+    if _is_workbook(path):
         text = _worksheet(path, sheet).to_csv(sep="\t", header=False, index=False)
     else:
         with xopen(path, "rb", threads=0) as stream:
@@ -83,6 +83,13 @@ def find_delimiter(lines: Collection[str]) -> str:
     if dialect is None or not dialect.delimiter:
         raise ValueError("No delimiter separates the first lines into columns. If this is a table, pass `sep`.")
     return dialect.delimiter
+
+
+def _is_workbook(path: Path) -> bool:
+    if path.suffix.lower() != ".xls":
+        return path.suffix.lower() in (".xlsx", ".xlsm", ".ods")
+    with path.open("rb") as stream:  # Sequencing services deliver text under this name.
+        return stream.read(4) in (b"\xd0\xcf\x11\xe0", b"PK\x03\x04")
 
 
 def _worksheet(path: Path, sheet: str | None) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from .._data.messages import listing
+from . import _vocabulary as words
 from ._columns import find_gene_column
 from ._files import find_delimiter
 from ._vocabulary import DATA_ROW, GENE_COLUMN, MISSING, SUMMARY_ROW, clean, is_called, measure_of, mostly_numbers
@@ -98,6 +99,14 @@ def _find_header(
         return len(row) >= max(width - 1, 2) and 2 * sum(bool(aligned[column]) for column in wanted) > len(wanted)
 
     above = [number for number in rows if number < first_data and could_be_header(rows[number])]
+    first = rows[first_data]
+    # A header of numbered samples looks like data, but for its first cell. A row of groups above it repeats names.
+    indent = min(next(column for column, cell in enumerate(row) if cell) for row in rows.values() if any(row))
+    label = first[indent] if len(first) >= width else ""
+    groups = [cell for number in above[-1:] for cell in rows[number] if cell]
+    below_groups = len(set(groups)) < len(groups) and len(set(first[indent:])) == len(first[indent:])
+    if is_called(label, GENE_COLUMN, words.SAMPLE_COLUMN) or (not label and (below_groups or not above)):
+        above.append(first_data)
     if len(above) > 1 and not (above[1:] == [above[0] + 1] and _names_measures(rows[above[1]], numeric, width)):
         upper, lower = (f"{number + 1} ({listing(rows[number], 3)})" for number in above[-2:])
         raise ValueError(f"Line {upper} and line {lower} could each name the samples. Pass one as `header_line`.")
@@ -106,9 +115,6 @@ def _find_header(
     # R leaves the name of the only sample alone on its line.
     if width == 2 and len(rows.get(first_data - 1, [])) == 1 and first_data == 1 and lines[0].startswith('"'):
         return 0
-    first = rows[first_data]
-    if not first[0] or is_called(first[0], GENE_COLUMN) or len(first) == width - 1:  # The samples are numbered.
-        return first_data
     commented = split(lines[first_data - 1], sep) if first_data else []
     return first_data - 1 if len(commented) == width and commented[0].startswith("#") else None
 

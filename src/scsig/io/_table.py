@@ -13,9 +13,9 @@ from .._arrays import Floats
 from .._data.genes import warn_of_dates
 from .._data.messages import listing, warn
 from . import _vocabulary as words
-from ._columns import Samples, columns_named, find_samples, require_expression
+from ._columns import Samples, columns_named, find_samples, require_annotation, require_expression
 from ._files import read_lines
-from ._layout import Layout, find_layout, holds_data, split
+from ._layout import LINES_TO_GLANCE_AT, Layout, find_layout, holds_data, split
 from ._vocabulary import ANNOTATION_COLUMN, GENE_COLUMN, MISSING, NUMBER, ROW_NUMBERS, clean, is_called, mostly_numbers
 
 _GCT_MISSING = "-666"
@@ -81,6 +81,7 @@ def read_table(path: Path, options: Options, *, of_types: bool = False) -> Table
         raise ValueError(f"The value of gene {genes[gene]!r} in column {obs.index[sample]!r} is infinite.")
     if options.columns is None and layout.samples is None:
         require_expression(values, obs.index, of_types=of_types, may_be_transposed=options.gene_column is not None)
+        require_annotation({layout.names[c]: _numbers_in(cells[c][keep]) for c in annotation}, values, obs.index)
     if (gaps := np.isnan(values)).any():
         where = listing(genes[gaps.any(axis=0)], 3)
         warn(f"{gaps.sum():,} values in {path.name} are empty or NA and count as not measured, in genes {where}.")
@@ -93,7 +94,9 @@ def read_table(path: Path, options: Options, *, of_types: bool = False) -> Table
 def _roles(cells: pd.DataFrame, layout: Layout, chosen: list[str] | None) -> tuple[Samples, list[int]]:
     """Return the columns of samples, and those of annotation."""
     names = {c: name for c, name in enumerate(layout.names) if name or cells[c].notna().any()}
-    if layout.gene > (first := min(names)) and is_called(names[first], ROW_NUMBERS) and cells[first].dtype.kind == "i":
+    first = min(names)
+    may_count_rows = layout.gene > first and cells[first].dtype.kind == "i" and is_called(names[first], ROW_NUMBERS)
+    if may_count_rows and (cells[first].is_unique or not names[first]):  # A sample called X or NR has repeated counts.
         del names[first]
     for column in (c for c, name in names.items() if name and name == layout.names[layout.gene] and c > layout.gene):
         if not cells[column].astype(str).equals(cells[layout.gene].astype(str)):
@@ -157,6 +160,16 @@ def _as_numbers(cells: pd.DataFrame, columns: list[int], lines: list[str], layou
         column = layout.names[columns[sample]] or columns[sample] + 1
         raise ValueError(f"{text[sample, gene]!r} (gene {cells.index[gene]!r}, column {column!r}) {fault}.")
     return best[codes].reshape(text.shape)
+
+
+def _numbers_in(cells: pd.Series) -> Floats:
+    """Read a column that need not hold numbers, under the decimal mark that suits more of it."""
+    if cells.dtype.kind in "iuf":
+        return cells.to_numpy(dtype=float)
+    if not mostly_numbers(cells.dropna()[:LINES_TO_GLANCE_AT].astype(str)):
+        return np.full(len(cells), np.nan)
+    readings = (np.array([words.read_number(str(cell), mark) for cell in cells]) for mark in ".,")
+    return min(readings, key=lambda reading: np.isnan(reading).sum())
 
 
 def as_annotation(cells: pd.Series) -> pd.Series:

@@ -10,25 +10,30 @@ from .._arrays import Floats
 
 MISSING = ["", "NA", "N/A", "na", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A"]
 
-# These three match whole names, in lower case and without spaces and punctuation.
+# These match whole names, in lower case and without spaces and punctuation.
 GENE_COLUMN = re.compile(
     r"(?!ids$)(?=.)(ensembl|ensg|entrez|ncbi|hgnc|mgi|hugo|external|official|refseq)?"  # There is a gene called IDS.
-    r"(genes?|feature|transcript|target|tracking|probe)?(ids?|idref|identifier|names?|symbols?|shortname)?(version)?"
-    r"|rownames"
+    r"(genes?|feature|transcript|target|tracking|probe)?(stable)?(ids?|idref|identifier|names?|symbols?|shortname)?"
+    r"(version)?|rownames"
 )
+SAMPLE_COLUMN = re.compile(r"(sample|library|run)(id|name|no|nr|number)?|id|name")
 ROW_NUMBERS = re.compile(r"|id|x|v1|no|nr|row|index|unnamed0|column1")
 ANNOTATION_COLUMN = re.compile(
     r"(gene|exon|exonic|transcript|tx|eff|effective)?(length|len|size|width|start|end|stop)(bp|position)?"
     r"|(gene)?chr(om)?|chromosome|chromosomename|seqnames?|strand|tss|gccontent|percentgc|gcpercent|copies|taxid"
     r"|level|version|(row|grand)?(total|sum|mean|average|median)|description|transcriptids"
 )
+# Names of annotation that a sample may have too, as in Total, Nuclear, Cytoplasmic or Baseline, Week4, End.
+SAMPLE_OR_ANNOTATION = re.compile(r"total|mean|average|median|target|probe")
+SAMPLE_OR_LOCATION = re.compile(r"chr|start|end|stop|tss|size|level")
 
 # These find words within a name, such as the last in "donor_a_TPM".
 _WORD = r"(?i)(?<![a-z0-9])({})(?![a-z0-9])"
+LOCATION = re.compile(r"(?i)chr|seqname|start|end|stop|strand|length")
 STATISTIC = re.compile(_WORD.format(r"[pq].?val(ue)?s?|p.?adj(ust(ed)?)?|fdr|log.?2?.?fc|(log2?)?fold.?change"))
 _MEASURES = {  # The first that matches counts.
     "qualifier": r"conf.?(lo|hi)|ci.?(lower|upper)|variance|(uncertainty|dispersion).?var|scaled.?estimate|coverage"
-    r"|iso.?pct|pme.?(tpm|fpkm)|posterior|quartile|fpkm.?uq|length.?normalized|^reference$",
+    r"|iso.?pct|pme.?(tpm|fpkm)|posterior.?(mean|standard)|quartile|fpkm.?uq|length.?normalized",
     "summary": r"(base)?mean|average|avg|aveexpr|median|stdev",
     "tpm": r"tpm(.?unstranded)?",
     "fpkm": r"[fr]pkm(.?unstranded)?",
@@ -43,6 +48,12 @@ ABOUT_GENES = (  # The words of which the names of annotation are made, such as 
     "|gc|kb|bp|nt|aa|mw|bases?|pairs|len|length|size|span|width|start|begin|end|stop|position|coord|tss|tes|dist|distance"
     "|n|nr|num|number|counts?|id|index|score|rank|marker|level|version|tsl|flag|is|pct|percent|fraction|content|mappability"
     "|rows?|total|sums?|means?|max|min|sd|se|var|eff|cv|stat|fc|ratio|vs|of|log|cpm|reads|expr|expressed|detected|samples"
+)
+ALSO_GROUPS = "n|nr|nt|tx|gc"  # non-responder, non-targeting, treated, germinal centre
+CONDITION = (  # What the one sample without a number tends to be called.
+    "control|ctrl|ctl|(un)?treated|treatment|(un)?stim(ulated)?|(un)?infected|mock|sham|vehicle|dmso|pbs|placebo|naive"
+    "|wt|wild ?type|ko|mutant|parental|baseline|healthy|normal|tumou?r|input|pool(ed)?|ntc|blank|water|undetermined"
+    "|(total )?rna|blood|pbmc|marrow|spleen|brain|retina|lung|liver|kidney|heart|muscle|skin|colon|pancreas|testis"
 )
 NUMBERED = r"\d|[a-z][A-Z]$|(?:^|[\W_])\w$|[ACGT]{8}"  # as ctrl_1, ctrlA, b and the barcodes of cells are
 CELL_TYPE = r"(?i:.cell|cyt(?:e|ic)|blast|ph(?:il|age)|theli|platelet|neuron|glia)|CD\d|NK|DC"
@@ -77,6 +88,7 @@ def is_called(name: str, *patterns: re.Pattern[str]) -> bool:
 
 def measure_of(name: str) -> tuple[str | None, str]:
     """Return what a column says it measures, if anything, and the rest of its name: ``("tpm", "a")`` for ``a_TPM``."""
+    name = re.sub(r"(?<=[a-z\d])(?=(TPM|[FR]PKM|Counts?|counts?)$)", " ", name)  # as in ctrl1FPKM
     for measure, words in _MEASURES.items():
         if found := re.search(_WORD.format(words), name):
             return measure, (name[: found.start()] + name[found.end() :]).strip(" ._-:()[]")
