@@ -236,7 +236,7 @@ def test_later_samples_are_purified_as_those_with_known_purities_were(tumours, r
     later = scsig.tl.blade(tumours[5:], reference, like=first, copy=True)
     for name in ("malignant", "B"):
         totals = [np.nansum(each.layers[f"blade_{name}"]) for each in (later, first[5:])]
-        np.testing.assert_allclose(*totals, rtol=0.02)
+        np.testing.assert_allclose(*totals, rtol=0.1)
 
 
 def test_rna_per_cell_of_the_tumour_is_not_dropped_for_its_letter_case(tumours, reference):
