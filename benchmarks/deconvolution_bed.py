@@ -105,7 +105,7 @@ def known_purity():
     ]
     rows = pd.DataFrame(rows)
     ranges = pd.DataFrame(
-        {"purity": f"{low:.0%} to {high:.0%}", "its tumour type": "kept" if kept else "left out"}
+        {"purity": f"{low:.0%} to {high:.0%}" if high else "0%", "its tumour type": "kept" if kept else "left out"}
         | tumours.score(study, against, kept, purify=False, purities=(low, high))
         for low, high in [(0.6, 0.9), (0.02, 0.3), (0, 0)]
         for study, against in itertools.permutations(tumours.STUDIES, 2)
