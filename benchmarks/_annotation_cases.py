@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import combinations
 
 import anndata as ad
 import numpy as np
@@ -12,12 +13,16 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 
 import scsig
+from scsig._data.source import Source
+from scsig._reference.reference import load_reference
 
 GROUPS = {name: entry["groups"] for name, entry in json.loads((DATA / "panel.json").read_text())["references"].items()}
 PBMC = list(GROUPS)
 GROUPS |= {
     "kang_interferon": GROUPS["kang"],
     "blood_studies": {"Monocyte": "Mono", "mDC": "DC", "Neutrophil": "Neu"},
+    "ready-made blood": {"CD4 T": "CD4", "CD8 T": "CD8", "Plasma": "B", "Myeloid DC": "DC", "Plasmacytoid DC": "DC"}
+    | dict.fromkeys(["Classical monocyte", "Non-classical monocyte"], "Mono"),
     "linsley": {"B-cells": "B", "Monocytes": "Mono", "Neutrophils": "Neu"},
     "corces": {"Bcell": "B", "CD4Tcell": "CD4", "CD8Tcell": "CD8", "NKcell": "NK"},
 }
@@ -31,6 +36,7 @@ WITHOUT_COUNTERPART = ["Plasma cells", "pDC"]
 CLOSE_RELATIVES = ["CD4", "CD8", "classical", "non-classical", "delta", "gamma"]
 LEAST_TO_SCORE, LEAST_OF_A_RELATIVE, LEAST_TO_LEAVE_OUT = 5, 12, 40
 CONFIDENT = 0.8
+FAINT_SHARE = 1e-4  # of a type's counts, below which a gene is no use in a targeted panel
 HALVES = "within one study, by its own labels"
 TWINS = "within one study, a type split at random"
 _REFERENCES = {}
@@ -45,6 +51,8 @@ class Case:
     query: ad.AnnData
     labels: str = "own"  # or "grouped"; "coarse", with T for CD4 and CD8 too; "tree", own labels below their groups
     without: tuple = ()  # the groups, or the kinds of monocyte, that are left out of the reference
+    within: tuple = ()  # if any, the only groups that the reference has
+    is_panel: bool = False  # whether the query is cut to a few genes
 
     @property
     def pair(self):
@@ -67,6 +75,7 @@ class Case:
         truth, known = self.query_groups, set(self.grouped(self.labelled.obs["cell_type"]))
         known |= {"T"} if self.labels == "coarse" else set()
         scored = (known if self.family in ("simulated", HALVES, TWINS) else known & BLOOD or known) - set(self.without)
+        scored = set(self.within) or scored
         return truth.where(truth.isin(scored) & (truth.map(truth.value_counts()) >= LEAST_TO_SCORE))
 
     def finest_groups(self, types):
@@ -93,10 +102,10 @@ class Case:
         return replace(self, query=self.query[np.asarray(cells)].copy())
 
     def reference(self):
-        if (key := (self.source, self.labels, self.without)) not in _REFERENCES:
-            samples = self.labelled[
-                ~self.is_left_out(self.labelled, self.grouped(self.labelled.obs["cell_type"]))
-            ].copy()
+        if (key := (self.source, self.labels, self.within or self.without, bool(self.within))) not in _REFERENCES:
+            groups = self.grouped(self.labelled.obs["cell_type"])
+            kept = groups.isin(self.within) if self.within else ~self.is_left_out(self.labelled, groups)
+            samples = self.labelled[kept].copy()
             if self.labels in ("grouped", "coarse"):
                 merged = AS_T if self.labels == "coarse" else {}
                 samples.obs["cell_type"] = self.grouped(samples.obs["cell_type"]).replace(merged)
@@ -141,6 +150,13 @@ def cases():
         own = pancreas.obs["study"] == target
         found.append(Case("pancreas", f"all but {target}", target, pancreas[~own], pancreas[own].copy()))
     return found
+
+
+def from_ready_made(target):
+    blood, name = scsig.datasets.reference("blood"), "ready-made blood"
+    _REFERENCES[name, "own", (), False] = blood
+    types = ad.AnnData(obs=pd.DataFrame({"cell_type": load_reference(Source(blood)).cell_types}).rename(index=str))
+    return Case(name, name, target, types, cells(target))
 
 
 @cache
@@ -204,6 +220,53 @@ def left_out(case):
     common = {group: (group,) for group in sizes.index[sizes >= LEAST_TO_LEAVE_OUT]}
     for name, groups in (LINEAGES if "Mono" in sizes else common).items():
         yield name, replace(case, without=groups)
+
+
+def small_references(case):
+    """Yield the case for every reference of two or three of its groups, and for every group of several types.
+
+    The query has only those groups, as when a part of a study is labelled again.
+    """
+    types = case.labelled.obs["cell_type"].astype(str).drop_duplicates()
+    n_types = case.grouped(types[~types.isin(WITHOUT_COUNTERPART)]).value_counts()
+    sizes = case.query_groups[~case.query.obs["cell_type"].isin(WITHOUT_COUNTERPART)].value_counts()
+    groups = sorted(n_types.index.intersection(sizes.index[sizes >= LEAST_OF_A_RELATIVE]))
+    for size in (1, 2, 3):
+        for within in combinations(groups, size):
+            if n_types[list(within)].sum() > 1:
+                yield replace(case, within=within).only(case.query_groups.isin(within))
+
+
+def with_a_further_lineage(case, small):
+    """Yield a small reference's case with each lineage of blood, or common type, that is foreign to it in the query."""
+    for _, lacking in left_out(case):
+        if not set(lacking.without) & set(small.within):
+            lacking = replace(lacking, within=small.within)
+            yield lacking.only(case.query_groups.isin(small.within + lacking.without))
+
+
+def with_genes(case, genes):
+    """Return the case with only some genes, and the cells that have a count of them."""
+    query = case.query[:, genes]
+    return replace(case, query=query[np.ravel(query.X.sum(axis=1)) > 0].copy(), is_panel=True)
+
+
+def shared_genes(case):
+    reference = load_reference(Source(case.reference()))
+    return reference.genes[np.isfinite(reference.mean).all(axis=1)].intersection(case.query.var_names)
+
+
+def random_panel(case, n_genes, seed):
+    return with_genes(case, np.random.default_rng(seed).permutation(shared_genes(case))[:n_genes])
+
+
+def marker_panel(case, n_genes):
+    """Return the case with a targeted panel, for which the reference's types take turns to name their best marker."""
+    reference, genes = load_reference(Source(case.reference())), shared_genes(case)
+    shares = np.exp(reference.mean[reference.genes.get_indexer(genes)])
+    logged = np.log(shares / shares.sum(axis=0) + FAINT_SHARE)
+    best_first = np.argsort(logged.mean(axis=1, keepdims=True) - logged, axis=0)
+    return with_genes(case, genes[pd.unique(best_first.ravel())[:n_genes]])
 
 
 def close_relatives(case):

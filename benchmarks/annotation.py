@@ -19,6 +19,7 @@ from _annotation_cases import (
     GROUPS,
     LEAST_TO_LEAVE_OUT,
     LEAST_TO_SCORE,
+    LINEAGES,
     MONOCYTES,
     PBMC,
     SORTED,
@@ -28,10 +29,15 @@ from _annotation_cases import (
     cases,
     cells,
     close_relatives,
+    from_ready_made,
     halves,
     left_out,
+    marker_panel,
+    random_panel,
     simulated,
+    small_references,
     twins,
+    with_a_further_lineage,
 )
 from _annotators import N_MARKERS, PEERS, VERSIONS, log_normalised
 from _common import ROOT, table, write_page
@@ -51,6 +57,8 @@ import ready_made_references
 
 SEEDS = range(3)
 SHALLOW, FEW = 100, 10
+MANY_UNKNOWN = 0.1
+RANDOM_PANELS, MARKER_PANEL = (300, 1000), 300
 # The query, what the reference lacks, the authors' names of two types, the reference's name of the second, and markers.
 _MONOCYTES = ((), "FCGR3A+ Monocytes", "CD14+ Monocytes", "CD14+ Mono", ["FCGR3A", "MS4A7", "VMO1"])
 DISPUTES = [
@@ -292,6 +300,78 @@ def kinds_of_monocyte():
                 }
 
 
+def monocytes_alone():
+    """Yield how often a kind of monocyte gets its name from the ready-made reference, among all cells and alone."""
+    blood = scsig.datasets.reference("blood")
+    for target in ["pbmc3k", "kang"]:
+        query = cells(target)
+        among_all = scsig.tl.annotate(query, blood, copy=True).obs
+        for kind, own in among_all.groupby(query.obs["cell_type"].astype(str).map(MONOCYTES)):
+            alone = scsig.tl.annotate(query[own.index], blood, copy=True).obs
+            yield {
+                "query": f"{kind} monocytes of {target}",
+                "among all cells": (own["scsig_cell_type"].astype(str).map(MONOCYTES) == kind).mean(),
+                "on their own": (alone["scsig_cell_type"].astype(str).map(MONOCYTES) == kind).mean(),
+                "confidence among all cells": own["scsig_confidence"].mean(),
+                "confidence on their own": alone["scsig_confidence"].mean(),
+            }
+
+
+def finest_calls(case):
+    """Return the known cells' calls, and whether each is right. Kinds of monocyte count if both studies name them."""
+    calls, known = case.annotate(), case.known_and_missing()[0]
+    labels = calls["scsig_cell_type"].astype(str)
+    types = pd.Index([*load_reference(Source(case.reference())).cell_types, "unknown"])
+    groups, truth = case.finest_groups(types)
+    return calls.assign(right=groups[types.get_indexer(labels)] == truth, unknown=labels == "unknown")[known]
+
+
+def with_small_references(case):
+    for small in small_references(case):
+        calls = finest_calls(small)
+        yield {
+            "data": case.family,
+            "groups": len(small.within),
+            "right": calls["right"].mean(),
+            "confidence": calls["scsig_confidence"][~calls["unknown"]].mean(),
+            "unknown": calls["unknown"].mean(),
+            f"references with over {MANY_UNKNOWN:.0%} unknown": calls["unknown"].mean() > MANY_UNKNOWN,
+        }
+
+
+def beyond_two_groups(case):
+    """Yield how a lineage fares that a reference of two groups lacks."""
+    for small in small_references(case):
+        for lacking in with_a_further_lineage(case, small) if len(small.within) == 2 else ():
+            calls, (known, missing) = lacking.annotate(), lacking.known_and_missing()
+            yield {
+                "further lineage": next(name for name, groups in LINEAGES.items() if groups == lacking.without),
+                "of those cells": (calls["scsig_cell_type"] == "unknown")[missing].mean(),
+                "of known cells": (calls["scsig_cell_type"] == "unknown")[known].mean(),
+                "confidently misnamed": confidently_named(calls)[missing].mean(),
+            }
+
+
+def with_few_genes(case, reference_name):
+    panels = [(f"{n} at random", random_panel(case, n, seed)) for n in RANDOM_PANELS for seed in SEEDS]
+    for name, panel in [*panels, (f"{MARKER_PANEL} markers", marker_panel(case, MARKER_PANEL))]:
+        calls = finest_calls(panel)
+        yield {
+            "reference": reference_name,
+            "genes": name,
+            "share right": calls["right"].mean(),
+            "mean confidence": calls["scsig_confidence"].mean(),
+            "gap": calibration_error(calls["scsig_confidence"], calls["right"]),
+            "confidently wrong": (confidently_named(calls) & ~calls["right"]).mean(),
+        }
+
+
+def few_genes_table():
+    rows = [row for case in cases() if case.family == "PBMC" for row in with_few_genes(case, "another PBMC study")]
+    rows += [row for target in PBMC for row in with_few_genes(from_ready_made(target), "ready-made blood")]
+    return pd.DataFrame(rows).groupby(["reference", "genes"], sort=False).mean().reset_index()
+
+
 def within_study(name):
     """Train on every second cell and label the others: what is left is the labels' own ambiguity."""
     case = Case("", f"half of {name}", name, cells(name)[::2], cells(name)[1::2].copy())
@@ -310,6 +390,9 @@ def main():
     lopsided = pd.DataFrame(row for case in cases() if case.family == "PBMC" for row in lopsided_queries(case))
     to_hao = [case for case in cases() if case.target == "hao" and case.source != "blood_studies"]
     coarse = pd.DataFrame(row for case in cases() if "PBMC" in case.family for row in under_coarse_labels(case))
+    of_cells = [case for case in cases() if case.source not in SORTED]
+    small = pd.DataFrame(row for case in of_cells for row in with_small_references(case))
+    beyond = pd.DataFrame(row for case in cases() if case.family == "PBMC" for row in beyond_two_groups(case))
     from_own_labels = np.mean([ceiling(case) for case in cases() if case.family == "PBMC"])
     write_page(
         "Annotation accuracy",
@@ -431,6 +514,31 @@ since it could be a relative that the reference lacks. Calling all of the shallo
 more.
 """,
         table(lopsided.groupby("query").mean()),
+        "The same for the two kinds of monocyte, from the ready-made `blood` reference:",
+        table(pd.DataFrame(monocytes_alone()), index=False),
+        """
+## Small references
+
+The reference is refitted to every two or three of its groups, and to every single group that has several types, such as
+the two kinds of monocyte. The query has only those groups, as when a part of a study is labelled again. Dendritic cells
+are a group here, and kinds of monocyte are scored where both studies name them. Figures are shares of the cells, as
+means over the references, for one seed. The confidence is that of the cells that are not called unknown. Some of these
+references are among those that the weights were fitted on. [Another page](annotation_constants.md) holds them out.
+""",
+        table(small.groupby(["data", "groups"], sort=False).mean().reset_index(), index=False),
+        """
+The share of cells that are called unknown when the query also has a lineage that a PBMC reference of two groups lacks:
+""",
+        table(beyond.groupby("further lineage").mean()),
+        f"""
+## Few genes
+
+The PBMC queries are cut to some of the genes that they share with the reference. Random genes are drawn {len(SEEDS)} times.
+For the markers, the reference's types take turns to name their best gene, as for a targeted panel. "Confidently wrong"
+is the share of all cells that get a wrong name at a confidence above {CONFIDENT}. The ready-made reference was fitted to
+these queries among other studies, but the weights of the confidence were not fitted with it.
+""",
+        table(few_genes_table(), index=False),
     )
 
 

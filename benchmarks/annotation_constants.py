@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from unittest import mock
 
 import numpy as np
@@ -19,7 +20,11 @@ from _annotation_cases import (
     finely_labelled,
     halves,
     left_out,
+    marker_panel,
+    random_panel,
     simulated,
+    small_references,
+    with_a_further_lineage,
 )
 from _common import table, write_page
 from scipy import sparse
@@ -37,17 +42,23 @@ VARIED = "BACKGROUND SHIFT_VARIANCE SHARED_CHANGE TRUSTED_DIFFERENCE LEAST_FREQU
 SETTINGS = [{}] + [{name: getattr(constants, name) * factor} for name in VARIED.split() for factor in (0.5, 2)]
 # How much the known cells of a query count, against 1 for its missing cells. A missing type that has a close relative
 # in the reference counts for more, since users would not notice it. Most references lack no type, so those count more.
-COST_OF_A_FALSE_UNKNOWN, COST_OF_A_MISSED_RELATIVE, TIMES_COMPLETE = 8, 2.5, 3
-TIMES_ONE_TYPE = 0.6  # for a query of a single type, known or missing
+COST_OF_A_FALSE_UNKNOWN, COST_OF_A_MISSED_RELATIVE, TIMES_COMPLETE = 6.5, 3, 3
+TIMES_ONE_KNOWN_TYPE, TIMES_ONE_MISSING_TYPE = 0.6, 0.9  # for a query of a single type
+TIMES_SMALL_REFERENCE = 0.45
 # For the confidence, a query with a missing type counts twice as much as a query of one known type. So in a query of
 # one type, being missing is taken to be at least as likely as being known. In a mixed query it is rare.
 TIMES_COMPLETE_FOR_CONFIDENCE, TIMES_MISSING_FOR_CONFIDENCE = 30, 2
+TIMES_SMALL_OR_PANEL_FOR_CONFIDENCE = (
+    4  # for a small reference that has all of the query's types, or a query of few genes
+)
 CELLS_OF_A_CLASS = 100
 FEW_CASES = ["stimulated PBMC", "cell lines", "pancreas", "simulated"]
 RIDGE_OF_UNKNOWN, RIDGE_OF_CONFIDENCE = 1.5e-4, 2e-6
 CELLS_TO_CALIBRATE_ON = 250
 FITTED = ["UNKNOWN_WEIGHTS", "ABSENCE_WEIGHTS", "CONFIDENCE_WEIGHTS", "CONFLICT_WEIGHTS", "MISSING_RELATIVE_WEIGHTS"]
 ALONE = ["B", "NK", "alpha", "beta", *CLOSE_RELATIVES]
+SMALL_REFERENCES_DRAWN = {1: 2, 2: 6, 3: 2}  # for each pair of studies, by their number of groups
+RANDOM_PANELS, MARKER_PANELS = (150, 300, 800), (100, 300)
 CD8_GENES = ["CD8A", "CD8B"]
 
 
@@ -96,7 +107,20 @@ class Run:
         return COST_OF_A_MISSED_RELATIVE if self.case.without in [("NK",), ("alpha",), ("beta",)] else 1
 
     @property
+    def times_for_unknown(self):
+        has_known = self.known_and_missing[0].any()
+        # Resting blood has most of the cases, so the ordinary queries of other kinds count for more.
+        by_tissue = 2 if self.case.family in FEW_CASES and has_known else 1
+        if self.case.within:
+            return by_tissue * TIMES_SMALL_REFERENCE
+        if not has_known:
+            return TIMES_ONE_MISSING_TYPE
+        return by_tissue * (TIMES_ONE_KNOWN_TYPE if self.case.query_groups.nunique() == 1 else 1)
+
+    @property
     def times_for_confidence(self):
+        if self.case.within or self.case.is_panel:
+            return 1 if self.case.without else TIMES_SMALL_OR_PANEL_FOR_CONFIDENCE
         return (TIMES_MISSING_FOR_CONFIDENCE if self.case.without else 1) * (2 if self.case.family in FEW_CASES else 1)
 
     @cached_property
@@ -216,6 +240,27 @@ def close_cases():
             yield from (lacking.only(impure), case.only(impure))
 
 
+def small_cases():
+    """Yield some references of two or three groups for each pair of studies, with and without a further lineage."""
+    random = np.random.default_rng(0)
+    for case in cases() + halves():
+        smalls = list(small_references(case))
+        for n_groups, n_drawn in SMALL_REFERENCES_DRAWN.items():
+            of_size = [small for small in smalls if len(small.within) == n_groups]
+            for small in (of_size[position] for position in random.permutation(len(of_size))[:n_drawn]):
+                yield small
+                if further := list(with_a_further_lineage(case, small)):
+                    yield further[random.integers(len(further))]
+
+
+def panel_cases():
+    """Yield queries with few genes: random ones, which tell little, and markers, which tell much."""
+    for seed, case in enumerate(2 * cases()):
+        yield from (random_panel(case, n_genes, seed) for n_genes in RANDOM_PANELS)
+    for case in cases():
+        yield from (marker_panel(case, n_genes) for n_genes in MARKER_PANELS)
+
+
 def weights_of_unknown(runs, times):
     """Fit the states' and the cells' weights together, with a slight pull on those of the standardised signs."""
     alike, loose, missing, costs = zip(*(run.examples for run in runs), strict=True)
@@ -261,12 +306,8 @@ def fitted_weights(complete, lacking, close):
     """Fit the tuples. The confidence is for a user whose reference mostly has the types of the cells."""
     runs = complete + lacking
     is_complete = np.arange(len(runs)) < len(complete)
-    # Resting blood has most of the cases, so the ordinary queries of other kinds count for more.
-    is_other = np.array([run.case.family in FEW_CASES and run.known_and_missing[0].any() for run in runs])
-    by_tissue = np.where(is_other, 2, 1)
-    of_one_type = [run.case.query_groups.nunique() == 1 or not run.known_and_missing[0].any() for run in runs]
-    by_tissue = by_tissue * np.where(of_one_type, TIMES_ONE_TYPE, 1)
-    of_unknown, of_absence = weights_of_unknown(runs, np.where(is_complete, TIMES_COMPLETE, 1) * by_tissue)
+    by_kind = np.array([run.times_for_unknown for run in runs])
+    of_unknown, of_absence = weights_of_unknown(runs, np.where(is_complete, TIMES_COMPLETE, 1) * by_kind)
 
     times = [TIMES_COMPLETE_FOR_CONFIDENCE] * len(complete) + [run.times_for_confidence for run in lacking + close]
     labelled = [run.labelled((of_unknown, of_absence), to_fit=True) for run in runs + close]
@@ -274,14 +315,17 @@ def fitted_weights(complete, lacking, close):
 
 
 def training_runs():
-    """Return runs whose reference has all types, the named hard ones, and those of `close_cases`."""
+    """Return runs whose reference has all types, the named hard ones, and those for the confidence alone."""
     grouped = [replace(case, labels="grouped") for case in cases() if case.family == "PBMC"]
     # The pancreas has few cells of most types, so its states vary much with the seed.
     pancreas = [case for case in cases() if case.family == "pancreas"]
     with_all_types = cases() + pancreas + 3 * grouped + finely_labelled() + simulated() + halves()
     complete = [Run.of(case, seed) for seed, case in enumerate(2 * with_all_types)]
     hard = [(name, Run.of(case, seed)) for seed, (name, case) in enumerate(2 * list(hard_cases()))]
-    return complete, hard, [Run.of(case, seed) for seed, case in enumerate(2 * list(close_cases()))]
+    for seed, case in enumerate(small_cases()):
+        hard.append((f"small reference, {'a further lineage' if case.without else 'nothing'}", Run.of(case, seed)))
+    close = [Run.of(case, seed) for seed, case in enumerate(chain(2 * list(close_cases()), panel_cases()))]
+    return complete, hard, close
 
 
 def main():
@@ -323,7 +367,7 @@ def main():
             if (
                 run.case.pair == pair
                 and not name.endswith("alone")
-                and run.case.without
+                and (run.case.without or run.case.within)
                 and run.case.family in ("PBMC", "stimulated PBMC", "pancreas")
             ):
                 known, missing = run.known_and_missing
@@ -340,8 +384,8 @@ def main():
         f"""
 The constants of `tl.annotate` were chosen on the data of the [accuracy benchmark](annotation.md). In the "held out"
 columns, each pair of studies is scored with constants chosen on the other pairs alone. The weights that decide
-"unknown" and those of the confidence are refitted (also on simulated types, halves of studies and subclustered labels),
-and the best of {len(SETTINGS)} settings of the model is taken:
+"unknown" and those of the confidence are refitted (also on simulated types, halves of studies, subclustered labels,
+small references and panels of few genes), and the best of {len(SETTINGS)} settings of the model is taken:
 the shipped one, or one of {len(VARIED.split())} constants halved or doubled. The form of the model was designed with
 all the data in view, and a PBMC study is in several pairs, so a new tissue may still do worse. The standards
 for missing subtypes of blood are not held out here, and their constants were chosen on all pairs.
@@ -357,7 +401,8 @@ of groups that are right, for the cells of each pair that are not called unknown
         """
 The share of cells that are called unknown when the reference is fitted without a lineage or a type. The
 pancreas is held out as a whole, so those figures are for a tissue that the weights have not seen.
-In the row "mostly missing", about four fifths of the query are of the dropped lineage.
+In the row "mostly missing", about four fifths of the query are of the dropped lineage. A "small reference" has
+one to three groups of types, and its query has only those, or one further lineage or common type.
 """,
         table(pd.DataFrame(rates).groupby(["data", "left out"], sort=False).mean().reset_index(), index=False),
         f"""

@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import scsig
 from scsig._annotation.constants import TRACELESS_RELATIVE
+from scsig._annotation.profiles import Profiles
 from scsig._data.source import Source
 from scsig._reference.reference import load_reference
 
@@ -381,3 +382,64 @@ def test_a_missing_kind_of_monocyte_is_mostly_unsure_in_another_study(blood, kin
     calls = annotated(query, fitted(labelled[labelled.obs["cell_type"] != f"{kind} Monocytes"]))
     named = (calls["scsig_cell_type"] != "unknown") & (calls["scsig_confidence"] > 0.8)
     assert named[calls["cell_type"] == f"{kind} Mono"].mean() < 0.25
+
+
+def only(cells, types):
+    return cells[cells.obs["cell_type"].isin(types)].copy()
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "types"),
+    [
+        ("kang", "pbmc3k", ["CD8 T cells", "NK cells", "CD8 T", "NK"]),
+        ("pbmc3k", "pbmc3k", ["CD8 T", "NK"]),
+        ("kang", "pbmc3k", BLOOD["B"] + BLOOD["CD4"]),
+        ("kang", "pbmc3k", ["CD14+ Monocytes", "FCGR3A+ Monocytes", "CD14+ Mono", "FCGR3A+ Mono"]),
+        ("pbmc3k", "kang", ["CD14+ Monocytes", "FCGR3A+ Monocytes", "CD14+ Mono", "FCGR3A+ Mono"]),
+        ("kang", "pbmc3k", ["CD14+ Monocytes", "Dendritic cells", "CD14+ Mono", "DC"]),
+        ("kang", "pbmc3k", BLOOD["CD4"] + BLOOD["CD8"] + BLOOD["NK"]),
+    ],
+)
+def test_a_reference_of_two_or_three_types_knows_its_own(blood, source, target, types):
+    calls = annotated(only(blood[target][0], types), fitted(only(blood[source][0], types)))
+    assert (calls["scsig_cell_type"] == "unknown").mean() <= 0.03
+    right = groups(calls["scsig_cell_type"]) == groups(calls["cell_type"])
+    assert right.mean() > 0.9
+    assert calls.loc[right, "scsig_confidence"].mean() > 0.5
+
+
+def test_a_third_lineage_is_unknown_to_a_reference_of_two_types(blood):
+    known = BLOOD["B"] + BLOOD["CD4"]
+    calls = annotated(only(blood["pbmc3k"][0], [*known, "CD14+ Mono"]), fitted(only(blood["kang"][0], known)))
+    unknown, missing = calls["scsig_cell_type"] == "unknown", calls["cell_type"] == "CD14+ Mono"
+    assert unknown[missing].mean() >= 0.8
+    assert unknown[~missing].mean() <= 0.03
+
+
+@pytest.mark.parametrize("n_types", [2, 3, 4, 8])
+def test_a_marker_stands_as_high_among_few_types_as_among_many(n_types):
+    counts = 0.1 + 9.9 * np.eye(n_types, dtype=np.float32)
+    profiles = Profiles(counts, np.zeros_like(counts), np.ones(n_types))
+    np.testing.assert_allclose(np.diag(counts) / profiles.lower_quartile, 100, rtol=1e-4)
+
+
+def right_and_confidence(cells, reference):
+    """Score pbmc3k's cells against the ready-made types of blood."""
+    names = {"Naive CD4 T": "CD4 T", "Memory CD4 T": "CD4 T", "DC": "Myeloid DC", "Platelet": "unknown"}
+    names |= dict(zip(["CD14+ Mono", "FCGR3A+ Mono"], MONOCYTES, strict=True))
+    calls = annotated(cells[np.ravel(cells.X.sum(axis=1)) > 0], reference)
+    right = calls["scsig_cell_type"].astype(str) == calls["cell_type"].astype(str).replace(names)
+    return right.mean(), calls["scsig_confidence"].mean()
+
+
+def test_confidence_falls_with_few_random_genes_and_not_with_as_many_markers(blood):
+    cells, reference = blood["pbmc3k"][0], scsig.datasets.reference("blood")
+    panels = [np.random.default_rng(seed).choice(cells.n_vars, 300, replace=False) for seed in range(8)]
+    right, confidence = np.mean([right_and_confidence(cells[:, genes], reference) for genes in panels], axis=0)
+    assert confidence == pytest.approx(right, abs=0.1)
+
+    fit = load_reference(Source(reference))
+    means = pd.DataFrame(np.exp(fit.mean), fit.genes).dropna().filter(cells.var_names, axis=0)
+    logged = np.log(means / means.sum() + 1e-4)
+    markers = logged.sub(logged.mean(axis=1), axis=0).rank(ascending=False).min(axis=1).nsmallest(300).index
+    assert min(right_and_confidence(cells[:, markers], reference)) > 0.8

@@ -23,7 +23,9 @@ TRUSTED_DIFFERENCE = 1.4  # The log ratio between types at which a gene gets hal
 REFERENCE_CELLS = 10.0  # A type with this many of the new cells gets half a vote on how its profile is adapted.
 LEAST_FREQUENCY = 0.02  # Added to each type's share of the cells, so that a rare type can still win.
 
-# Two types at this share of the median distance have 37% of a change in expression in common, and nearer ones more.
+# Types are typically at their median distance, or this. Siblings alone, or on a few genes, must not seem far apart.
+LEAST_TYPICAL_DISTANCE = 250.0
+# Two types at this share of the typical distance have 37% of a change in expression in common, and nearer ones more.
 SHARED_CHANGE = 0.08
 
 # Genes are not independent, so their summed log likelihoods overstate the evidence, and are multiplied by these.
@@ -37,18 +39,18 @@ SWITCH = 2.5  # The log range over the types from which a gene counts as switche
 MOST_CELLS_OF_EVIDENCE = 60.0  # A larger group's mean is no surer, since cells of one sample are not independent.
 # A state's evidence of being unknown, as log odds: weights on `unknown.Evidence.signs`. In each of the
 # tuples of weights, the first is the intercept.
-UNKNOWN_WEIGHTS = (-7.09, 12.06, 0.79, 1.19, 1.19, -0.49, 21.14, -2.25, 1.47, -0.69, 1.34, 2.25)
+UNKNOWN_WEIGHTS = (-8.1, 14.97, 0.58, 1.2, 1.12, -0.39, 21.36, -2.64, 1.84, -0.65, 1.5, 3.38, 1.69, -5.55)
 # The log odds that the reference lacks a cell's type: weights on `confidence.signs_of_absence`.
-ABSENCE_WEIGHTS = (6.6, 1.95, 2.36)
+ABSENCE_WEIGHTS = (4.52, 1.77, 1.42)
 
 # The log odds of a rival type against the label: weights on `Doubts.rivals`, and on `Doubts.conflict`.
-CONFIDENCE_WEIGHTS = (-1.13, 0.59, 0.19, 0.3, -2.99, 1.51, 3.85, 1.98)
-CONFLICT_WEIGHTS = (-4.11, 12.21, -2.65, -4.58)
+CONFIDENCE_WEIGHTS = (-1.16, 0.17, 0.37, 0.23, -4.5, 0.28, 3.12, 2.45, 0.83)
+CONFLICT_WEIGHTS = (-4.12, 11.72, -2.71, -3.97)
 # The log odds that a label's cells are of a relative that the reference lacks: weights on `signs_of_missing_relative`.
-MISSING_RELATIVE_WEIGHTS = (-6.82, -3.75, 9.27, 6.92, -6.11)
+MISSING_RELATIVE_WEIGHTS = (-7.4, -5.3, 11.35, 8.4, -2.03, -12.12)
 TRACELESS_RELATIVE = 0.2  # The chance that a query of one type is of such a relative, with no sign of it.
 SMALLEST_LEAD = 15.0  # Added to the typical lead between two types, so that none is sure between look-alikes.
-TWIN_DISTANCE = 0.008  # Types that are closer than this share of the median distance are much like a toss of a coin.
+TWIN_DISTANCE = 0.008  # Types that are closer than this share of the typical distance are much like a toss of a coin.
 SURE = 0.9  # The confidence at which a parent is precise enough.
 
 # Subtypes that the standards know. How much of a standard's markers a profile shows runs from 0 in a rival to 1 in the

@@ -24,12 +24,13 @@ _NARROW = 0.25  # The breadth of a query at which the doubt about a traceless re
 def signs_of_missing_relative(labels: Evidence, n_cells: Ints, relatives: Relatives) -> Floats:
     """Return types × signs, from each type's number of cells and the evidence of those ``labels`` that have any."""
     used, shortfall = n_cells > 0, labels.shortfall()
-    signs = np.zeros((len(n_cells), 5), dtype=np.float32)
+    signs = np.zeros((len(n_cells), 6), dtype=np.float32)
     signs[:, 0] = 1
     signs[:, 1] = _breadth(replace(labels.pools, n_cells=n_cells[used, None].astype(float)), relatives)
     signs[used, 2] = _share_lost(shortfall, labels.marker_height(), constants.N_DEFINING_GENES)
     signs[used, 3] = _share_lost(shortfall, exclusiveness(relatives.expected)[used], _N_EXCLUSIVE_MARKERS)
     signs[used, 4] = np.log(labels.size)  # Below 0, genes that the type does not make take up the cells' reads.
+    signs[:, 5] = signs[:, 2] / len(n_cells)  # Markers that stand out from only a few types are lost more easily.
     return signs
 
 

@@ -22,7 +22,8 @@ class Profiles:
     @cached_property
     def lower_quartile(self) -> Floats:
         """Return each gene's count in a type that has little of it."""
-        return np.quantile(self.counts, 0.25, axis=0).astype(np.float32)
+        # Interpolating would mix in the marked type itself if there are few, and cut every marker to fourfold at most.
+        return np.quantile(self.counts, 0.25, axis=0, method="lower")
 
     def typical_lead(self, expected: Floats) -> Floats:
         """Return types × types: the log likelihood by which a cell with either type's ``expected`` counts wins."""

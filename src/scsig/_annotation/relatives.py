@@ -9,6 +9,7 @@ from . import constants
 
 _LONGEST_WAY = 0.65  # to a rival. A group that is farther along is mostly cells of that rival.
 _LEAST_DISTANCE = 5.0  # Types that are much closer than this differ only by noise, so any group lies between them.
+_MOST_BLUR = 2.0  # A log ratio of distances beyond which a larger one tells no more.
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,15 @@ class Relatives:
     expected: Floats  # types × genes; counts, as the new study's platform would measure them
     weight: Floats  # genes
     distance: Floats  # types × types
-    typical: float  # the median distance between two types
+    typical: float  # the median distance between two types, unless all of them are close
 
     @classmethod
     def of(cls, expected: Floats, weight: Floats) -> "Relatives":
         """Measure the distances between types × genes ``expected`` counts."""
         distance = _distances(expected, expected, weight)
         np.fill_diagonal(distance, 0)
-        return cls(expected, weight, distance, float(np.median(distance[np.triu_indices(len(distance), 1)])) + 1e-9)
+        median = float(np.median(distance[np.triu_indices(len(distance), 1)]))
+        return cls(expected, weight, distance, max(median, constants.LEAST_TYPICAL_DISTANCE))
 
     def adapted(self, counts: Floats, members: Floats) -> Floats:
         """Return the types' counts, each times the ratio of observed to expected in its cells and its relatives'.
@@ -61,6 +63,15 @@ class Relatives:
         """
         apart, to_own = self.distance[own], np.take_along_axis(to_types, own[:, None], axis=1)
         return np.clip((apart + to_own - to_types) / 2, 0, _LONGEST_WAY * apart) / (apart + _LEAST_DISTANCE)
+
+    def blur_of_rivals(self, to_types: Floats, own: Ints) -> Floats:
+        """Return groups × types: the log of a group's distance from its ``own`` type over that type's from each other.
+
+        Above 0, noise and the platform move the group by more than the two types differ, as on a few random genes.
+        """
+        to_own = np.take_along_axis(to_types, own[:, None], axis=1)
+        ratio = (to_own + 2 * _LEAST_DISTANCE) / (self.distance[own] + 2 * _LEAST_DISTANCE)
+        return np.clip(np.log(ratio), -_MOST_BLUR, _MOST_BLUR)
 
 
 def _distances(first: Floats, second: Floats, weight: Floats) -> Floats:

@@ -108,6 +108,10 @@ class Evidence:
                 # A poorly measured type draws the cells that fit nowhere, and their genes give them away.
                 novel * uncertainty,
                 np.minimum(np.log(self.size), 0),  # Damage, or a few huge genes, lower all ordinary genes alike.
+                # The fewer the types, the more genes are beyond them all, and the more markers are mere differences
+                # between studies. The usual group shows how much of either to expect.
+                (novel - self._usual(novel)) / len(counts),
+                np.full(len(lack), self._usual(lack) / len(counts)),
             ]
         )
 
