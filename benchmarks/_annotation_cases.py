@@ -1,6 +1,7 @@
 """Pairs of a labelled reference and a query from another study. The grouping of labels is model-labelled."""
 
 import json
+import re
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations
@@ -20,6 +21,7 @@ GROUPS = {name: entry["groups"] for name, entry in json.loads((DATA / "panel.jso
 PBMC = list(GROUPS)
 GROUPS |= {
     "kang_interferon": GROUPS["kang"],
+    "kang, pooled": GROUPS["kang"],  # as a reference that does not know the donors
     "blood_studies": {"Monocyte": "Mono", "mDC": "DC", "Neutrophil": "Neu"},
     "ready-made blood": {"CD4 T": "CD4", "CD8 T": "CD8", "Plasma": "B", "Myeloid DC": "DC", "Plasmacytoid DC": "DC"}
     | dict.fromkeys(["Classical monocyte", "Non-classical monocyte"], "Mono"),
@@ -28,6 +30,7 @@ GROUPS |= {
 }
 BLOOD = {"B", "CD4", "CD8", "T", "NK", "Mono"}
 AS_T = {"CD4": "T", "CD8": "T"}
+MERGED = {"grouped": {}, "coarse": AS_T, "myeloid as one": {"DC": "Mono"}}  # ways to label a reference by its groups
 LINEAGES = {"B": ("B",), "myeloid": ("Mono", "DC", "Neu"), "NK": ("NK",)}
 MONOCYTES = dict.fromkeys(["CD14+ Mono", "CD14+ Monocytes", "Classical monocyte"], "classical")
 MONOCYTES |= dict.fromkeys(["FCGR3A+ Mono", "FCGR3A+ Monocytes", "Non-classical monocyte"], "non-classical")
@@ -49,7 +52,7 @@ class Case:
     target: str
     labelled: ad.AnnData
     query: ad.AnnData
-    labels: str = "own"  # or "grouped"; "coarse", with T for CD4 and CD8 too; "tree", own labels below their groups
+    labels: str = "own"  # or a key of `MERGED`; or "tree", own labels below their groups
     without: tuple = ()  # the groups, or the kinds of monocyte, that are left out of the reference
     within: tuple = ()  # if any, the only groups that the reference has
     is_panel: bool = False  # whether the query is cut to a few genes
@@ -58,7 +61,7 @@ class Case:
     def pair(self):
         """What the case shares with others: two studies, whichever is the reference, or all of the pancreas."""
         names = [self.family] if self.family in ("pancreas", "simulated") else [self.source, self.target]
-        return frozenset(name.removesuffix("_interferon").removesuffix(", subclustered") for name in names)
+        return frozenset(re.sub("(_interferon|, subclustered|, pooled)$", "", name) for name in names)
 
     def grouped(self, labels, name=None):
         groups = GROUPS.get(name or self.source, {})
@@ -67,7 +70,7 @@ class Case:
     @property
     def query_groups(self):
         groups = self.grouped(self.query.obs["cell_type"], self.target)
-        return groups.replace(AS_T) if self.source == "blood_studies" or self.labels == "coarse" else groups
+        return groups.replace(AS_T if self.source == "blood_studies" else MERGED.get(self.labels, {}))
 
     @property
     def truth(self):
@@ -106,9 +109,8 @@ class Case:
             groups = self.grouped(self.labelled.obs["cell_type"])
             kept = groups.isin(self.within) if self.within else ~self.is_left_out(self.labelled, groups)
             samples = self.labelled[kept].copy()
-            if self.labels in ("grouped", "coarse"):
-                merged = AS_T if self.labels == "coarse" else {}
-                samples.obs["cell_type"] = self.grouped(samples.obs["cell_type"]).replace(merged)
+            if self.labels in MERGED:
+                samples.obs["cell_type"] = self.grouped(samples.obs["cell_type"]).replace(MERGED[self.labels])
             if self.source not in SORTED:
                 donors = "donor" if self.source == "kang" else None
                 samples = scsig.pp.pseudobulk(samples, "cell_type", sample_key=donors, study_key="study")

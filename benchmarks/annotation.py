@@ -533,10 +533,10 @@ The share of cells that are called unknown when the query also has a lineage tha
         f"""
 ## Few genes
 
-The PBMC queries are cut to some of the genes that they share with the reference. Random genes are drawn {len(SEEDS)} times.
-For the markers, the reference's types take turns to name their best gene, as for a targeted panel. "Confidently wrong"
-is the share of all cells that get a wrong name at a confidence above {CONFIDENT}. The ready-made reference was fitted to
-these queries among other studies, but the weights of the confidence were not fitted with it.
+The PBMC queries are cut to some of the genes that they share with the reference. Random genes are drawn
+{len(SEEDS)} times. For the markers, the reference's types take turns to name their best gene, as for a targeted panel.
+"Confidently wrong" is the share of all cells that get a wrong name at a confidence above {CONFIDENT}. The ready-made
+reference was fitted to these queries among other studies, but the weights of the confidence were not fitted with it.
 """,
         table(few_genes_table(), index=False),
     )

@@ -42,15 +42,14 @@ VARIED = "BACKGROUND SHIFT_VARIANCE SHARED_CHANGE TRUSTED_DIFFERENCE LEAST_FREQU
 SETTINGS = [{}] + [{name: getattr(constants, name) * factor} for name in VARIED.split() for factor in (0.5, 2)]
 # How much the known cells of a query count, against 1 for its missing cells. A missing type that has a close relative
 # in the reference counts for more, since users would not notice it. Most references lack no type, so those count more.
-COST_OF_A_FALSE_UNKNOWN, COST_OF_A_MISSED_RELATIVE, TIMES_COMPLETE = 6.5, 3, 3
-TIMES_ONE_KNOWN_TYPE, TIMES_ONE_MISSING_TYPE = 0.6, 0.9  # for a query of a single type
-TIMES_SMALL_REFERENCE = 0.45
+COST_OF_A_FALSE_UNKNOWN, COST_OF_A_MISSED_RELATIVE, TIMES_COMPLETE = 6.5, 3, 5
+TIMES_ONE_TYPE = 0.9  # for a query of a single type, known or missing
+TIMES_SMALL_REFERENCE, TIMES_SIBLINGS = 0.45, 2.5  # Small references are mostly used on siblings, and lack none.
 # For the confidence, a query with a missing type counts twice as much as a query of one known type. So in a query of
 # one type, being missing is taken to be at least as likely as being known. In a mixed query it is rare.
 TIMES_COMPLETE_FOR_CONFIDENCE, TIMES_MISSING_FOR_CONFIDENCE = 30, 2
-TIMES_SMALL_OR_PANEL_FOR_CONFIDENCE = (
-    4  # for a small reference that has all of the query's types, or a query of few genes
-)
+TIMES_SMALL_OR_PANEL_FOR_CONFIDENCE = 4  # for a small reference that lacks no type, or a query of few genes
+TIMES_MISSING_IN_PANCREAS = 12  # in a mixed query. These few cases stand for all missing siblings outside blood.
 CELLS_OF_A_CLASS = 100
 FEW_CASES = ["stimulated PBMC", "cell lines", "pancreas", "simulated"]
 RIDGE_OF_UNKNOWN, RIDGE_OF_CONFIDENCE = 1.5e-4, 2e-6
@@ -58,6 +57,7 @@ CELLS_TO_CALIBRATE_ON = 250
 FITTED = ["UNKNOWN_WEIGHTS", "ABSENCE_WEIGHTS", "CONFIDENCE_WEIGHTS", "CONFLICT_WEIGHTS", "MISSING_RELATIVE_WEIGHTS"]
 ALONE = ["B", "NK", "alpha", "beta", *CLOSE_RELATIVES]
 SMALL_REFERENCES_DRAWN = {1: 2, 2: 6, 3: 2}  # for each pair of studies, by their number of groups
+FAMILIES = [{"CD4", "CD8", "NK"}, {"Mono", "DC"}]
 RANDOM_PANELS, MARKER_PANELS = (150, 300, 800), (100, 300)
 CD8_GENES = ["CD8A", "CD8B"]
 
@@ -112,15 +112,16 @@ class Run:
         # Resting blood has most of the cases, so the ordinary queries of other kinds count for more.
         by_tissue = 2 if self.case.family in FEW_CASES and has_known else 1
         if self.case.within:
-            return by_tissue * TIMES_SMALL_REFERENCE
-        if not has_known:
-            return TIMES_ONE_MISSING_TYPE
-        return by_tissue * (TIMES_ONE_KNOWN_TYPE if self.case.query_groups.nunique() == 1 else 1)
+            of_siblings = is_one_family(self.case) and not self.case.without
+            return TIMES_SIBLINGS if of_siblings else by_tissue * TIMES_SMALL_REFERENCE
+        return by_tissue * (TIMES_ONE_TYPE if self.case.query_groups.nunique() == 1 or not has_known else 1)
 
     @property
     def times_for_confidence(self):
         if self.case.within or self.case.is_panel:
-            return 1 if self.case.without else TIMES_SMALL_OR_PANEL_FOR_CONFIDENCE
+            return 1 if self.case.without or is_one_family(self.case) else TIMES_SMALL_OR_PANEL_FOR_CONFIDENCE
+        if self.case.family == "pancreas" and self.case.without and self.known_and_missing[0].any():
+            return TIMES_MISSING_IN_PANCREAS
         return (TIMES_MISSING_FOR_CONFIDENCE if self.case.without else 1) * (2 if self.case.family in FEW_CASES else 1)
 
     @cached_property
@@ -253,6 +254,23 @@ def small_cases():
                     yield further[random.integers(len(further))]
 
 
+def without_donors():
+    """Return the cases of `kang` with a reference of one sample a type, whose profiles are less sure."""
+    return [replace(case, source="kang, pooled") for case in cases() if case.source == "kang"]
+
+
+def is_one_family(case):
+    return bool(case.within) and any(set(case.within) <= family for family in FAMILIES)
+
+
+def sibling_cases():
+    """Yield every small reference within one family of blood, as for subclustering, from another study or the same."""
+    blood = [case for case in cases() if case.family == "PBMC"]
+    same_study = [replace(case, target=case.source, query=case.labelled) for case in blood[::2]]
+    for case in blood + without_donors() + same_study:
+        yield from filter(is_one_family, small_references(case))
+
+
 def panel_cases():
     """Yield queries with few genes: random ones, which tell little, and markers, which tell much."""
     for seed, case in enumerate(2 * cases()):
@@ -319,11 +337,13 @@ def training_runs():
     grouped = [replace(case, labels="grouped") for case in cases() if case.family == "PBMC"]
     # The pancreas has few cells of most types, so its states vary much with the seed.
     pancreas = [case for case in cases() if case.family == "pancreas"]
-    with_all_types = cases() + pancreas + 3 * grouped + finely_labelled() + simulated() + halves()
+    coarser = [replace(case, labels=labels) for case in without_donors() for labels in ("own", "grouped", "coarse")]
+    coarser += [replace(case, labels="myeloid as one") for case in grouped + without_donors()]
+    with_all_types = cases() + pancreas + 3 * grouped + finely_labelled() + simulated() + halves() + coarser
     complete = [Run.of(case, seed) for seed, case in enumerate(2 * with_all_types)]
     hard = [(name, Run.of(case, seed)) for seed, (name, case) in enumerate(2 * list(hard_cases()))]
-    for seed, case in enumerate(small_cases()):
-        hard.append((f"small reference, {'a further lineage' if case.without else 'nothing'}", Run.of(case, seed)))
+    for seed, case in enumerate(chain(small_cases(), 2 * list(sibling_cases()))):
+        hard.append((f"{'a lineage' if case.without else 'nothing'}, small reference", Run.of(case, seed)))
     close = [Run.of(case, seed) for seed, case in enumerate(chain(2 * list(close_cases()), panel_cases()))]
     return complete, hard, close
 
@@ -341,7 +361,9 @@ def main():
             runs.append([Run.of(case) for case in cases()])
     rows, rates, alone, in_use = [], [], [], [getattr(constants, name) for name in FITTED]
     for pair in dict.fromkeys(run.case.pair for run in runs[0]):
-        weights = fitted_weights(*([run for run in own if run.case.pair != pair] for own in (complete, lacking, close)))
+        weights = fitted_weights(
+            *([run for run in own if not run.case.pair <= pair] for own in (complete, lacking, close))
+        )
         best = max(runs, key=lambda tried: np.mean([run.accuracy(weights) for run in tried if run.case.pair != pair]))
         for shipped, held_out in zip(runs[0], best, strict=True):
             if shipped.case.pair == pair:

@@ -39,15 +39,15 @@ SWITCH = 2.5  # The log range over the types from which a gene counts as switche
 MOST_CELLS_OF_EVIDENCE = 60.0  # A larger group's mean is no surer, since cells of one sample are not independent.
 # A state's evidence of being unknown, as log odds: weights on `unknown.Evidence.signs`. In each of the
 # tuples of weights, the first is the intercept.
-UNKNOWN_WEIGHTS = (-8.1, 14.97, 0.58, 1.2, 1.12, -0.39, 21.36, -2.64, 1.84, -0.65, 1.5, 3.38, 1.69, -5.55)
+UNKNOWN_WEIGHTS = (-7.15, 12.21, 0.43, 1.2, 1.26, -0.54, 7.6, -0.61, 2.14, -0.45, 1.05, 2.22, 2.05, -4.67, -2.04)
 # The log odds that the reference lacks a cell's type: weights on `confidence.signs_of_absence`.
-ABSENCE_WEIGHTS = (4.52, 1.77, 1.42)
+ABSENCE_WEIGHTS = (5.87, 2.1, 1.5)
 
 # The log odds of a rival type against the label: weights on `Doubts.rivals`, and on `Doubts.conflict`.
-CONFIDENCE_WEIGHTS = (-1.16, 0.17, 0.37, 0.23, -4.5, 0.28, 3.12, 2.45, 0.83)
-CONFLICT_WEIGHTS = (-4.12, 11.72, -2.71, -3.97)
+CONFIDENCE_WEIGHTS = (-1.22, 0.29, 0.25, 0.25, -3.8, 1.64, 3.23, 1.74, 0.88)
+CONFLICT_WEIGHTS = (-3.87, 11.19, -2.43, -3.52)
 # The log odds that a label's cells are of a relative that the reference lacks: weights on `signs_of_missing_relative`.
-MISSING_RELATIVE_WEIGHTS = (-7.4, -5.3, 11.35, 8.4, -2.03, -12.12)
+MISSING_RELATIVE_WEIGHTS = (-6.47, -4.32, 10.43, 7.28, -1.87, -15.52)
 TRACELESS_RELATIVE = 0.2  # The chance that a query of one type is of such a relative, with no sign of it.
 SMALLEST_LEAD = 15.0  # Added to the typical lead between two types, so that none is sure between look-alikes.
 TWIN_DISTANCE = 0.008  # Types that are closer than this share of the typical distance are much like a toss of a coin.

@@ -66,7 +66,8 @@ class Evidence:
         n_cells = self.pools.n_cells[:, 0]
         # Only the query's other types can show what the platform does. Without any, this is 1.
         present = np.minimum(np.bincount(self.closest, n_cells) / _CELLS_OF_A_PRESENT_TYPE, 1)
-        alone = 1 / (1 + present.sum() - present[self.closest])
+        n_others = present.sum() - present[self.closest]
+        alone = 1 / (1 + n_others)
 
         # What share of its type's markers' height does the group lack?
         height = self.marker_height()
@@ -74,12 +75,14 @@ class Evidence:
         strength = (height**2).sum(axis=1) + _FEW_MARKERS
         lack = np.sqrt((shortfall**2).sum(axis=1) / strength)
         # k-means gathers damaged cells into small groups, so only part of a small group's excess is believed.
-        lack -= _DOUBT_OF_FEW_CELLS / (1 + (n_cells / _FEW_CELLS) ** 4) * np.maximum(lack - self._usual(lack), 0)
+        is_small = 1 / (1 + (n_cells / _FEW_CELLS) ** 4)
+        lack -= _DOUBT_OF_FEW_CELLS * is_small * np.maximum(lack - self._usual(lack), 0)
         uncertainty = np.sqrt((self.profiles.variance[self.closest] * height**2).sum(axis=1) / strength)
 
         # A foreign gene is off in the group's type and on in another type, yet the group has it.
         is_switch = 1 / (1 + (constants.SWITCH / np.maximum(highest - lowest, 1e-3)) ** 4)
         foreign = np.minimum(observed, highest) - expected - 0.75 * self.sd - constants.SLACK
+        n_switches = (is_switch * (height > 1)).sum(axis=1)
         # The markers of a blurred type all fall. A relative lacks some, and overshoots others.
         overshoot = (observed - expected - self.sd - constants.SLACK) * np.sqrt(
             np.minimum(height / _HEIGHT_OF_A_FULL_MARKER, 1)
@@ -98,20 +101,21 @@ class Evidence:
                 _log_excess(is_switch * foreign),
                 alone,  # The shift is then unsure, which has weakened the three signs above.
                 # Among many switches, a few differ by chance, and more do if the shift is unsure.
-                np.log1p((is_switch * (height > 1)).sum(axis=1)) * (1 + alone),
+                np.log1p(n_switches) * (1 + alone),
                 # A group that gathers several rare types lies between them anyway. So may one on an unknown platform.
                 way_to_two**2 * self.purity * (1 - alone),
                 ways[:, -3:][:, 0],  # A blurred group, as of ambient RNA, is on the way to a third type as well.
                 # Where the usual group matches its type well, the platform is no excuse for one that does not.
                 np.full(len(lack), self._usual(self._likeness(relatives))),
                 novel,  # Genes that no type has speak for a stimulus, which explains some of the rest.
-                # A poorly measured type draws the cells that fit nowhere, and their genes give them away.
-                novel * uncertainty,
+                # Poorly measured types draw the cells that fit nowhere, and their genes give them away.
+                novel * self._usual(uncertainty),
                 np.minimum(np.log(self.size), 0),  # Damage, or a few huge genes, lower all ordinary genes alike.
                 # The fewer the types, the more genes are beyond them all, and the more markers are mere differences
                 # between studies. The usual group shows how much of either to expect.
-                (novel - self._usual(novel)) / len(counts),
-                np.full(len(lack), self._usual(lack) / len(counts)),
+                (novel - self._usual(novel)) / len(counts) * (1 - is_small),
+                self._usual(lack) / len(counts) * np.minimum(n_others, 1),
+                1 / (1 + n_switches),  # A type among its siblings has only graded markers, which any study blurs.
             ]
         )
 
