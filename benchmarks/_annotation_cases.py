@@ -224,8 +224,8 @@ def left_out(case):
         yield name, replace(case, without=groups)
 
 
-def small_references(case):
-    """Yield the case for every reference of two or three of its groups, and for every group of several types.
+def small_references(case, most_groups=3):
+    """Yield the case for every reference of a few of its groups, and for every group of several types.
 
     The query has only those groups, as when a part of a study is labelled again.
     """
@@ -233,7 +233,7 @@ def small_references(case):
     n_types = case.grouped(types[~types.isin(WITHOUT_COUNTERPART)]).value_counts()
     sizes = case.query_groups[~case.query.obs["cell_type"].isin(WITHOUT_COUNTERPART)].value_counts()
     groups = sorted(n_types.index.intersection(sizes.index[sizes >= LEAST_OF_A_RELATIVE]))
-    for size in (1, 2, 3):
+    for size in range(1, most_groups + 1):
         for within in combinations(groups, size):
             if n_types[list(within)].sum() > 1:
                 yield replace(case, within=within).only(case.query_groups.isin(within))

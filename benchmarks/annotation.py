@@ -327,7 +327,7 @@ def finest_calls(case):
 
 
 def with_small_references(case):
-    for small in small_references(case):
+    for small in small_references(case, most_groups=2):
         calls = finest_calls(small)
         yield {
             "data": case.family,
@@ -341,7 +341,7 @@ def with_small_references(case):
 
 def beyond_two_groups(case):
     """Yield how a lineage fares that a reference of two groups lacks."""
-    for small in small_references(case):
+    for small in small_references(case, most_groups=2):
         for lacking in with_a_further_lineage(case, small) if len(small.within) == 2 else ():
             calls, (known, missing) = lacking.annotate(), lacking.known_and_missing()
             yield {
@@ -390,8 +390,7 @@ def main():
     lopsided = pd.DataFrame(row for case in cases() if case.family == "PBMC" for row in lopsided_queries(case))
     to_hao = [case for case in cases() if case.target == "hao" and case.source != "blood_studies"]
     coarse = pd.DataFrame(row for case in cases() if "PBMC" in case.family for row in under_coarse_labels(case))
-    of_cells = [case for case in cases() if case.source not in SORTED]
-    small = pd.DataFrame(row for case in of_cells for row in with_small_references(case))
+    small = pd.DataFrame(row for case in cases() if case.family == "PBMC" for row in with_small_references(case))
     beyond = pd.DataFrame(row for case in cases() if case.family == "PBMC" for row in beyond_two_groups(case))
     from_own_labels = np.mean([ceiling(case) for case in cases() if case.family == "PBMC"])
     write_page(
@@ -519,11 +518,12 @@ more.
         """
 ## Small references
 
-The reference is refitted to every two or three of its groups, and to every single group that has several types, such as
+A PBMC reference is refitted to every two of its groups, and to every single group that has several types, such as
 the two kinds of monocyte. The query has only those groups, as when a part of a study is labelled again. Dendritic cells
 are a group here, and kinds of monocyte are scored where both studies name them. Figures are shares of the cells, as
 means over the references, for one seed. The confidence is that of the cells that are not called unknown. Some of these
-references are among those that the weights were fitted on. [Another page](annotation_constants.md) holds them out.
+references are among those that the weights were fitted on. [Another page](annotation_constants.md) holds them out,
+and adds references of three groups, stimulated cells and the pancreas.
 """,
         table(small.groupby(["data", "groups"], sort=False).mean().reset_index(), index=False),
         """
