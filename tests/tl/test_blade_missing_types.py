@@ -115,8 +115,8 @@ def test_a_missing_lineage_is_still_found_where_some_unexplained_shares_are_know
 
 @pytest.mark.parametrize("malignant", [None, True])
 def test_globin_is_in_no_normal_profile(linsley_blood, malignant):
-    bulk = AnnData(linsley_blood.to_df().astype(float))
-    bulk.X[:, bulk.var_names.get_loc("HBB")] += np.nansum(bulk.X, axis=1)
+    counts = linsley_blood.to_df().astype(float)
+    bulk = AnnData(counts.assign(HBB=counts.sum(axis=1)))
     scsig.tl.blade(bulk, scsig.datasets.reference("blood"), malignant=malignant, purify_genes=["HBB", "CD3E"])
     profiles = scsig.get.profiles(bulk)
     assert profiles.loc["HBB", "CD4 T"] < profiles.loc["CD3E", "CD4 T"]

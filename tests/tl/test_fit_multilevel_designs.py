@@ -115,7 +115,7 @@ def test_other_tools_numbers_of_expressing_cells_tell_a_burst(cells_with_bursts,
 @pytest.mark.parametrize("sign", ["layer", "n_cells", "depth"])
 def test_what_may_be_one_cell_is_no_sure_marker_of_plain_sums(cells_with_bursts, sign):
     summed = scsig.pp.pseudobulk(cells_with_bursts, "cell_type", sample_key="donor")
-    samples = ad.AnnData(summed.to_df(), obs=summed.obs[["cell_type", *["n_cells"] * (sign == "n_cells")]])
+    samples = ad.AnnData(summed.X, summed.obs[["cell_type", *["n_cells"] * (sign == "n_cells")]], summed.var)
     if sign == "depth":
         samples.X[0, 4:] = np.random.default_rng(0).binomial(samples.X[0, 4:].astype(int), 0.05)
     samples.layers["sum"] = samples.X
