@@ -30,6 +30,7 @@ def test_another_tools_sums_are_not_taken_for_single_cells(cells, tool, is_joine
         samples, layer = scsig.pp.concat_studies({"one": samples}, layer=layer), None
     found, expected = scsig.pp.pseudobulk(samples, "cell_type", layer=layer), scsig.pp.pseudobulk(cells, "cell_type")
     np.testing.assert_array_equal(found.obs["n_cells"], expected.obs["n_cells"])
+    found = found[:, expected.var_names]  # Some versions of decoupler reorder the genes.
     spread, truth = (each.layers["effective_cells"][expected.X > 20] for each in (found, expected))
     assert np.median(spread / truth) == pytest.approx(1, abs=0.3)
 
