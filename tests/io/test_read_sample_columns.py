@@ -145,7 +145,7 @@ def test_a_flag_or_a_share_is_no_control_sample(read):
             read(counts().assign(control=column))
 
 
-@pytest.mark.parametrize("label", ["Gene", "Sample", ""])
+@pytest.mark.parametrize("label", ["Gene", "Sample", "", "miRNA"])
 @pytest.mark.parametrize("corner", ["Group", ""])
 def test_groups_above_numbered_samples(read, corner, label):
     table, groups = counts(["101", "102", "103", "104"]), f"{corner}\tWT\tWT\tKO\tKO\n"

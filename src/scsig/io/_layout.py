@@ -105,7 +105,10 @@ def _find_header(
     label = first[indent] if len(first) >= width else ""
     groups = [cell for number in above[-1:] for cell in rows[number] if cell]
     below_groups = len(set(groups)) < len(groups) and len(set(first[indent:])) == len(first[indent:])
-    if is_called(label, GENE_COLUMN, words.SAMPLE_COLUMN) or (not label and (below_groups or not above)):
+    numbers = sorted(int(cell) for cell in first[indent + 1 :] if cell.isdecimal())
+    counts_up = len(numbers) > 3 and numbers[-1] - numbers[0] == len(numbers) - 1
+    is_named = is_called(label, GENE_COLUMN, words.SAMPLE_COLUMN)
+    if is_named or (below_groups and (counts_up or not label)) or not (label or above):
         above.append(first_data)
     if len(above) > 1 and not (above[1:] == [above[0] + 1] and _names_measures(rows[above[1]], numeric, width)):
         upper, lower = (f"{number + 1} ({listing(rows[number], 3)})" for number in above[-2:])
