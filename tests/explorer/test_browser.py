@@ -69,7 +69,11 @@ def expect(playwright):
 @pytest.fixture(scope="module")
 def browser(playwright):
     with playwright.sync_playwright() as running:
-        yield running.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS).new_context()
+        yield running.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            args=CHROMIUM_FLAGS,
+            ignore_default_args=["--disable-back-forward-cache"],  # Users have it.
+        ).new_context()
 
 
 def launch(data, **options):
@@ -163,8 +167,11 @@ def test_a_download_is_of_the_type_shown_while_the_server_is_busy(page, url, ref
     open_tab(page, "Download")
     page.select_option("#download_type", "all")
     page.select_option("#download_type", FORMULA)
-    page.on("request", lambda request: released.set())
+    page.context.once("request", lambda request: released.set())
+    left = []
+    page.on("request", lambda request: request.is_navigation_request() and left.append(request.url))
     file = download(page, "samples")
+    assert not left  # Firefox closes the connections of a page that starts to leave, even for a download.
     assert file.suggested_filename == "scsig__1+2_é_samples.csv"
     assert list(pd.read_csv(file.path())["sample"]) == list(reference.obs_names[reference.obs["cell_type"] == FORMULA])
 
@@ -242,6 +249,11 @@ def test_reloading_going_back_and_a_sent_link_keep_the_view(page, url, expect, s
     expect(page.locator("#markers table")).to_be_visible()
     open_tab(page, "Gene")
     shows(ODD_GENE, lymphoid)
+    page.goto(f"{url}elsewhere")
+    with page.expect_websocket():
+        page.evaluate("history.back()")
+    shows(ODD_GENE, lymphoid)
+    expect(page.get_by_role("alert")).to_have_count(0)
 
 
 def test_a_link_for_another_reference_falls_back_to_what_exists(page, url, expect, shows):

@@ -53,12 +53,17 @@ def server(launch, reference):
 
 
 def status(url, **headers):
+    return get(url, **headers)[0]
+
+
+def get(url, **headers):
     connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=30)
     try:
         connection.request(
             "GET", "/websocket/" if "Upgrade" in headers else "/" + url.split("/", 3)[3], headers=headers
         )
-        return connection.getresponse().status
+        response = connection.getresponse()
+        return response.status, response.read().decode()
     finally:
         connection.close()
 
@@ -186,6 +191,18 @@ def test_a_taken_port_is_an_error_and_stopping_frees_it(launch, reference):
 @pytest.mark.parametrize("query", ["", "file=counts&download_type=B", "file=secrets"])
 def test_a_download_that_does_not_exist_is_refused(server, query):
     assert status(f"{server.url}download?{query}") == 404
+
+
+def test_a_download_survives_a_line_break_in_a_type_and_names_what_cannot_be_written(launch, reference):
+    signature = np.exp(reference.varm["true_log_mean"]).set_axis(["B\ncell", "Monocyte", "T"], axis="columns")
+    profiles = scsig.pp.reference_from_profiles(signature)
+    profiles.obs["batch"] = [1, "two", 3]
+    with launch(profiles) as running:
+        assert status(f"{running.url}download?file=samples&download_type=B%0D%0Acell") == 200
+        answer = get(f"{running.url}download?file=data")
+    assert answer[0] == 500
+    assert "scsig_all_data.h5ad" in answer[1]
+    assert "'batch'" in answer[1]
 
 
 def test_search_takes_only_the_name_itself_and_offers_the_rest():

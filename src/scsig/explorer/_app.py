@@ -1,7 +1,9 @@
 """Connect the explorer's controls to its outputs."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache, partial
+from traceback import format_exception_only
 from urllib.parse import quote
 
 from shiny import App, Inputs, Outputs, Session, reactive, render, req, ui
@@ -72,19 +74,25 @@ def build_app(content: Content) -> App:
         def matches() -> ui.TagChild:
             return answers.matches(content, input.genes(), search)
 
-    async def download(request: Request) -> Response:
-        file = downloads_of(content).get(request.query_params.get("file", ""))
-        node = request.query_params.get("download_type", ALL)
-        if file is None or node not in [ALL, *content.nodes]:
-            return PlainTextResponse("This reference has no such file or cell type. Reload the page.", 404)
-        disposition = f"attachment; filename*=utf-8''{quote(file.file_name(node or None))}"
-        return Response(
-            file.make(content, node or None), 200, {"Content-Disposition": disposition}, "application/octet-stream"
-        )
-
     app = App(page(content), server)
-    app.starlette_app.routes.insert(0, Route("/download", download))
+    app.starlette_app.routes.insert(0, Route("/download", partial(_download, content)))
     return app
+
+
+def _download(content: Content, request: Request) -> Response:
+    """Send a file. Starlette runs a plain function in a thread, so the pages go on while a large one is written."""
+    file = downloads_of(content).get(request.query_params.get("file", ""))
+    as_sent = {re.sub(r"\r\n?|\n", "\r\n", node): node for node in [ALL, *content.nodes]}  # A form sends CRLF.
+    node = as_sent.get(request.query_params.get("download_type", ALL))
+    if file is None or node is None:
+        return PlainTextResponse("This reference has no such file or cell type. Reload the explorer's page.", 404)
+    name = file.file_name(node or None)
+    try:
+        data = file.make(content, node or None)
+    except Exception as error:  # noqa: BLE001 - A reference in memory may hold anything, and writers fail in many ways.
+        return PlainTextResponse(f"Cannot write {name}. {''.join(format_exception_only(error))}", 500)
+    disposition = f"attachment; filename*=utf-8''{quote(name)}"
+    return Response(data, 200, {"Content-Disposition": disposition}, "application/octet-stream")
 
 
 def _width_of(session: Session, output: str) -> Callable[[], int]:

@@ -10,11 +10,14 @@ from ._downloads import downloads_of
 
 ALL = ""  # No cell type or compartment has an empty name.
 _HERE = Path(__file__).parent
+_STOPPED = (
+    "The explorer's server has stopped, or cannot be reached. Reload this page to try again. "
+    "If you start the explorer again, open the address that it prints."
+)
 
 
 def page(content: Content) -> ui.Tag:
     """Lay out the tabs, below a line that says what is shown."""
-    stopped = "The explorer's server has stopped, or cannot be reached. Start it again, and then reload this page."
     tabs = ui.navset_underline(
         ui.nav_panel("Gene", _gene_tab(content)),
         ui.nav_panel("Markers", _markers_tab(content)),
@@ -26,7 +29,7 @@ def page(content: Content) -> ui.Tag:
     return ui.page_fluid(
         ui.head_content(ui.tags.link(rel="icon", href="data:,")),  # Or the browser asks for one.
         ui.include_css(_HERE / "page.css", method="inline"),
-        ui.div(stopped, id="stopped", class_="alert alert-danger", role="alert", hidden=True),
+        ui.div(_STOPPED, id="stopped", class_="alert alert-danger", role="alert", hidden=True),
         ui.tags.header(
             ui.h1("scsig explorer", class_="h4 mb-0"),
             ui.span(ui.strong(content.name), " · ", _sizes(content), id="source"),
@@ -124,4 +127,5 @@ def _download_tab(content: Content) -> ui.TagChild:
         )
         for file in downloads_of(content).values()
     )
-    return ui.tags.form(_beside([choice], *buttons), action="download", method="get")
+    # In the page's own tab, Firefox would close the connection to the server, and an error would replace the page.
+    return ui.tags.form(_beside([choice], *buttons), action="download", method="get", target="_blank")

@@ -55,6 +55,8 @@
     goTo({ tab: "Gene", gene: dataset.gene, ...(hidden && { compartment: "" }) });
     window.scrollTo(0, 0);
   });
+  // Going back from another site may restore the page from the browser's memory, without its connection.
+  window.addEventListener("pageshow", (event) => event.persisted && location.reload());
   $(document).on("shiny:disconnected", () => {
     byId("stopped").hidden = false;
     byId("views").inert = true;
