@@ -1,5 +1,6 @@
 """The explorer as a user meets it, in Chromium."""
 
+import base64
 import io
 import re
 import shutil
@@ -331,6 +332,9 @@ def test_a_reference_from_profiles_opens(page, reference, expect):
         page.goto(server.url)
         expect(page.locator(".plot img")).to_have_count(3)
         expect(page.locator("#source")).to_contain_text("4 profiles")
+        png = base64.b64decode(page.get_attribute("#violin img", "src").partition(",")[2])
+        red, _, blue = imread(io.BytesIO(png))[..., :3].T
+        assert (blue <= red).all()  # The dots are of no study, and must not take the first type's colour.
         open_tab(page, "Markers")
         page.select_option("#marker_type", "T")
         expect(page.locator("#markers p")).to_contain_text("higher in T ")

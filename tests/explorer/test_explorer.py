@@ -2,6 +2,7 @@ import ast
 import csv
 import http.client
 import io
+import re
 import socket
 from importlib.util import find_spec
 from pathlib import Path
@@ -215,6 +216,77 @@ def test_search_takes_only_the_name_itself_and_offers_the_rest():
     assert search.near("FGCR3A") == ["FCGR3A"]
     assert search.completions("il") == ["IL2", "IL2RA"]
     assert GeneSearch(["IL2", "CD4"], ["ENSG00000109471", ""]).exact("ENSG00000109471") == "IL2"
+
+
+def test_search_ignores_what_the_library_does_and_what_is_copied_with_a_name():
+    ids = pd.Index(["ENSG00000198851", "ENSG00000109471.5", pd.NA, "twice", "twice"], dtype="string")
+    search = GeneSearch(["CD3E", "IL2", "FCGR3A|2214", "A", "B"], ids)
+    for text in ("ENSG00000198851.10", "ensg00000198851", "CD3E|916", '"CD3E",', "“cd3e”.", "CD3E\u200b"):
+        assert search.exact(text) == "CD3E"
+    assert search.exact("ENSG00000109471") == "IL2"
+    assert [search.exact("FCGR3A")] == search.of_protein("CD16") == ["FCGR3A|2214"]
+    assert not any(map(search.exact, ["twice", "<NA>", "CD3E-", "IL2.5", "''"]))
+    assert search.near("twice") == ["A", "B"]
+
+
+def test_a_greek_letter_may_be_written_in_any_way():
+    search = GeneSearch(["TNF", "TNFAIP3", "IFNG", "IFNK", "CD8A", "CD8B", "IL1B", "ACTA2"])
+    meant = {"TNFa": "TNF", "TNF-α": "TNF", "IFN-γ": "IFNG", "CD8α": "CD8A", "IL-1 beta": "IL1B", "α-SMA": "ACTA2"}
+    assert {text: search.near(text)[0] for text in meant} == meant
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "CD3E Su(H) il2",
+        "['CD3E' 'Su(H)'\n 'IL2']",
+        "{'CD3E', 'Su(H)', 'IL2'}",
+        "“CD3E”, `Su(H)`; IL2.",
+        "\ufeffCD3E\r\nSu(H)\tENSG00000109471.5\r\n",
+        "CD3E/IL2、Su(H)",
+        "CD3E IL2, Su(H)",
+    ],
+)
+def test_a_pasted_list_is_read_however_it_was_printed(text):
+    search = GeneSearch(["CD3E", "IL2", "Su(H)", "CD3E-IL2"], ["", "ENSG00000109471", "", ""])
+    assert sorted(search.read_list(text).values()) == ["CD3E", "IL2", "Su(H)"]
+
+
+@pytest.mark.usefixtures("launch")
+def test_a_gene_list_accounts_for_every_name(content):
+    from scsig.explorer._answers import matches
+
+    genes = list(content.reference.genes_of_all_types[5:])
+    search = GeneSearch([*genes, "GZMB", "IL2"])
+    answer = str(matches(content, ", ".join([*genes, "Granzyme B", "IL-2"]), search))
+    assert "left out: Granzyme B (try GZMB), IL-2 (try IL2)." in answer
+    assert answer.count("<button") + sum(map(int, re.findall(r"and (\d+) more", answer))) == len(genes)
+
+
+@pytest.fixture
+def pictures(launch):
+    from scsig.explorer import _pictures
+
+    return _pictures
+
+
+def test_components_show_a_gene_and_not_the_column_of_its_name(pictures, content, reference):
+    annotated = reference.copy()
+    annotated.obs["gene"] = np.resize(["mutant", "wild type"], annotated.n_obs)
+    plain, shadowed = (
+        str(pictures.components(own, own.nodes, 240, "gene", of_markers=True))
+        for own in (content, Content.of(annotated, "", None, "multilevel", None))
+    )
+    assert "mutant" not in shadowed
+    assert shadowed == plain
+
+
+def test_components_use_the_markers_of_parents(pictures, reference, monkeypatch):
+    ranked, used = scsig.tl.rank_markers(reference, cell_types=["<i>Lymphoid", "Myeloid"], copy=True), []
+    monkeypatch.setattr(scsig.pl, "pca", lambda *_, genes, **__: used.append(genes))
+    content = Content.of(ranked, "", None, "multilevel", None)
+    pictures.components(content, content.nodes, 240, None, of_markers=True)
+    assert used == [list(scsig.get.markers(ranked, n=100)["gene"])]
 
 
 def test_the_explorer_imports_only_public_parts_of_scsig():

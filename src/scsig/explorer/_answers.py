@@ -1,7 +1,6 @@
 """The explorer's tables and messages. Labels enter them as text nodes and attribute values, never as markup."""
 
 import json
-import re
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
@@ -18,9 +17,10 @@ _NO_UNCERTAINTY = (
 _ONE_TYPE = "This needs two cell types to compare, and the reference has one."
 
 
-def offers(genes: Iterable[str], compartments: list[str] | None = None) -> ui.Tag:
-    """List genes, each a button that shows it."""
-    return ui.div(*(_gene_button(gene, compartments) for gene in genes), class_="offers")
+def offers(genes: Sequence[str], compartments: list[str] | None = None) -> ui.Tag:
+    """List the first genes, each a button that shows it, and count the rest."""
+    buttons = (_gene_button(gene, compartments) for gene in genes[:_MOST_NAMED])
+    return ui.div(*buttons, _rest(genes) or None, class_="offers")
 
 
 def not_found(text: str, search: GeneSearch) -> ui.Tag:
@@ -83,14 +83,14 @@ def matches(content: Content, text: str, search: GeneSearch) -> ui.TagChild:
     """Rank the types by how much a pasted list of genes looks like them."""
     if len(content.reference.cell_types) < 2:
         return ui.p(_ONE_TYPE)
-    found = _read_list(text, search)
+    found = search.read_list(text)
     if not found:
         return ui.p("Paste genes, such as the markers of a cluster, to see which cell type they look like.")
     measured = set(content.reference.genes_of_all_types)
     genes = {gene for gene in found.values() if gene and gene in measured}
     left_out = {
         "Not in this reference": [
-            name + (f" (try {' or '.join(others)})" if (others := search.of_protein(name)) else "")
+            name + (f" (try {' or '.join(others)})" if (others := search.meant_by(name)) else "")
             for name, gene in found.items()
             if gene is None
         ],
@@ -104,25 +104,17 @@ def matches(content: Content, text: str, search: GeneSearch) -> ui.TagChild:
     if not genes:
         return ui.div(*notes)
     table = get.match_types(content.adata, genes, key=content.key)
+    voters = f"Each of the {len(genes):,} genes" if len(genes) > 1 else "The gene"
     explanation = (
-        f"Each of the {len(genes):,} genes shares one vote among the cell types, by how much they express it. A list "
-        f"that fits no type gives each about {1 / len(table):.0%}."
+        f"{voters} shares one vote among the cell types, by how much they express it. A list that fits no type gives "
+        f"each about {1 / len(table):.0%}."
     )
     rows = (
-        (node, f"{share:.0%}", offers(filter(None, own.split(", ")[:_MOST_NAMED]), content.compartments_with([node])))
+        (node, f"{share:.0%}", offers(own.split(", ") if own else [], content.compartments_with([node])))
         for node, share, own in table[["cell_type", "score", "genes"]].itertuples(index=False)
     )
     headings = ["Cell type", "Share of votes", "Genes that are highest in it"]
     return ui.div(*notes, ui.p(explanation, class_="explanation"), _table(headings, rows))
-
-
-def _read_list(text: str, search: GeneSearch) -> dict[str, str | None]:
-    """Map each name to its gene, if it has one. Quotes and brackets are dropped, so a printed list can be pasted."""
-    names: list[str] = []
-    for item in re.split(r"[,;\t\r\n]", text):
-        item = item if search.exact(item) else item.strip(" '\"[]()")
-        names += [item] if search.exact(item) or search.of_protein(item) else re.findall(r"[^\s'\"\[\]()]+", item)
-    return {name: search.exact(name) for name in names}
 
 
 def _gene_table(content: Content, genes: pd.DataFrame, nodes: Sequence[str], caption: str = "") -> ui.Tag:
@@ -157,5 +149,8 @@ def _gene_button(gene: str, compartments: list[str] | None) -> ui.Tag:
 
 
 def _named(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    return ", ".join(names[:_MOST_NAMED]) + _rest(names)
+
+
+def _rest(names: Sequence[str]) -> str:
+    return f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""

@@ -5,6 +5,7 @@ import io
 import textwrap
 from collections.abc import Sequence
 
+from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import Collection
@@ -20,6 +21,7 @@ _PIXELS_PER_INCH = 96  # of the page; pictures have more, for sharp screens
 _DPI = 160
 _PIXELS_PER_LETTER = 7
 _MARKERS_PER_TYPE = 100
+_NO_STUDY = "0.25"  # A grey that no cell type has.
 _DOT = {"counts": "a sample", "profiles": "one of the reference's profiles", "moments": "a cell type's published mean"}
 
 
@@ -30,7 +32,8 @@ def violin(content: Content, gene: str, nodes: Sequence[str], width: int) -> ui.
     row = max(48 if len(nodes) <= 8 else 32, 15 * max(name.count("\n") + 1 for name in names))
     ax = _axes(width, 80 + row * len(nodes))
     # scanpy gives every column the same colours. An empty palette keeps the studies' apart from the types'.
-    pl.violin(content.adata, gene, cell_types=list(nodes), palette={}, legend=True, key=content.key, ax=ax)
+    palette: dict[str, str] | list[str] = {} if content.reference.study_key else [_NO_STUDY]
+    pl.violin(content.adata, gene, cell_types=list(nodes), palette=palette, legend=True, key=content.key, ax=ax)
     ax.set_yticks(range(len(nodes)), names, fontsize="small")
     return _figure(ax, f"{gene} in {', '.join(nodes)}", _meaning_of_dots(content))
 
@@ -38,13 +41,26 @@ def violin(content: Content, gene: str, nodes: Sequence[str], width: int) -> ui.
 def components(content: Content, nodes: Sequence[str], width: int, gene: str | None, *, of_markers: bool) -> ui.Tag:
     """Place the samples by their types' markers or their most variable genes. Colour them by ``gene``, or by type."""
     markers = content.markers
-    best = markers.loc[markers["cell_type"].isin(nodes) & (markers["rank"] <= _MARKERS_PER_TYPE), "gene"]
+    # In a ranking among siblings, only the parents' markers set the lineages apart.
+    with_parents = {step for node in nodes for step in content.reference.paths[node]}
+    best = markers.loc[markers["cell_type"].isin(with_parents) & (markers["rank"] <= _MARKERS_PER_TYPE), "gene"]
     genes = list(best) if of_markers and len(best) > 1 else None
     ax = _axes(width, min(0.85 * width, 380))
-    pl.pca(content.adata, color=gene, cell_types=list(nodes), genes=genes, key=content.key, ax=ax)
+    pl.pca(
+        _without_column(content.adata, gene), color=gene, cell_types=list(nodes), genes=genes, key=content.key, ax=ax
+    )
     if gene is None:
         ax.set_title("Cell type", fontsize="medium")
     return _figure(ax, f"Samples coloured by {gene or 'cell type'}")
+
+
+def _without_column(adata: AnnData, gene: str | None) -> AnnData:
+    """Hide an ``obs`` column named like the gene, such as a mutation status, which the plot would show instead."""
+    if gene not in adata.obs.columns:
+        return adata
+    without = adata.copy()
+    del without.obs[gene]
+    return without
 
 
 def _meaning_of_dots(content: Content) -> str:

@@ -26,11 +26,13 @@ CK5: KRT5; CK7: KRT7; CK8: KRT8; CK14: KRT14; CK18: KRT18; CK19: KRT19; CK20: KR
 aSMA: ACTA2; NG2: CSPG4; NeuN: RBFOX3; Melan-A: MLANA; MART-1: MLANA; gp100: PMEL; Insulin: INS; Glucagon: GCG
 Somatostatin: SST; Albumin: ALB
 """
+_GREEK = str.maketrans("αβγδεκ", "abgdek")
 
 
 def simplified(name: str) -> str:
-    """Drop what varies between spellings of one name: case, hyphens and spaces."""
-    return re.sub(r"[\W_]", "", name).casefold()
+    """Drop what varies between spellings of one name: case, hyphens, spaces, and how a Greek letter is written."""
+    letters = re.sub(r"[\W_]", "", name).casefold().translate(_GREEK)
+    return re.sub("alpha|beta|gamma|delta|epsilon|kappa", lambda word: word[0][0], letters)
 
 
 GENES_OF_PROTEIN = {
