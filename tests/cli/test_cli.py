@@ -3,6 +3,7 @@
 import shutil
 from importlib.metadata import version
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import anndata as ad
 import numpy as np
@@ -10,7 +11,12 @@ import pandas as pd
 import pytest
 
 import scsig
+from scsig.cli.comparison import comparison_of
+from scsig.cli.files import written_whole
 from scsig.cli.main import main
+from scsig.cli.report import _fold_changes, render_report
+from scsig.cli.results import collect_results
+from scsig.cli.wording import in_own_words
 
 ODD_NAMES = ["007", "=1+1", "<img src=x onerror=window.ran=1>", "Mφ 1"]
 # Chromium must not reach out on its own.
@@ -43,6 +49,12 @@ def inputs(tmp_path_factory):
     counts["s25"] = 0
     counts.rename_axis("gene").to_csv(folder / "counts.csv", sep=";")
     pd.DataFrame({"the group": np.where(is_case, "case", "control")}, names)[::-1].to_csv(folder / "samples.csv")
+    counts.T.to_csv(folder / "transposed.csv")
+    ad.AnnData(counts.T.to_numpy(), var={"symbol": counts.index}).write_h5ad(folder / "numbered.h5ad")
+    pd.DataFrame({"tumour": names, "normal": names[::-1]}).to_csv(folder / "pairs.csv", index=False)
+    sheet = pd.DataFrame({"who": names, "dose:ch1": [f"1,{number}00" for number in np.arange(30) % 2]})
+    (folder / "titled.csv").write_text("one;two\n" + sheet.to_csv(sep=";", index=False), encoding="utf-8")
+    (folder / "binary.csv").write_bytes(b"id,a\n1,\0\n")
     truth.to_pickle(folder / "truth.pickle")
     return folder
 
@@ -115,6 +127,14 @@ def test_malignant_adds_a_type(inputs, tmp_path):
         ("counts.csv --reference own.h5ad --samples counts.csv", "no row for"),
         ("counts.csv --reference own.h5ad --samples samples.csv --contrast sex f m", "sex"),
         ("counts.csv --reference own.h5ad --design ~x", "`--contrast`"),
+        ("counts.csv --reference own.h5ad --contrast sex f m", "no column 'sex'. Give it in `--samples`"),
+        ("counts.csv --reference own.h5ad --samples pairs.csv", "Pass one as `--samples-column`"),
+        ("counts.csv --reference own.h5ad --samples titled.csv", "Pass one as `--samples-header-line`"),
+        ("counts.csv --reference own.h5ad --samples binary.csv", "NUL byte. Save the table alone"),
+        ("transposed.csv --reference own.h5ad", "wap its rows and columns"),
+        ("numbered.h5ad --reference own.h5ad", "pass `--gene-column symbol`"),
+        ("numbered.h5ad --reference own.h5ad --columns 0", "`--columns` is for tables"),
+        ("numbered.h5ad numbered.h5ad --reference own.h5ad", "cannot be joined"),
         ("counts.csv --reference own.h5ad --frobnicate", "unrecognized"),
     ],
 )
@@ -139,6 +159,74 @@ def test_a_failure_while_writing_leaves_nothing_and_results_are_never_overwritte
             run("deconvolve", inputs / "counts.csv", "--reference", inputs / "own.h5ad", "--out", folder)
     assert not list(tmp_path.iterdir())
     assert sorted(out.iterdir()) == before
+
+
+def test_a_run_that_finishes_second_leaves_the_results_of_the_first(tmp_path):
+    def two_runs():
+        with written_whole(tmp_path / "results") as draft:
+            draft.mkdir()
+            (draft / "fractions.tsv").write_text("second")
+            (tmp_path / "results").mkdir()
+            (tmp_path / "results" / "fractions.tsv").write_text("first")
+
+    with pytest.raises(FileExistsError):
+        two_runs()
+    assert (tmp_path / "results" / "fractions.tsv").read_text() == "first"
+
+
+def test_the_options_that_an_error_names_read_the_sheet(inputs, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(inputs)
+    common = "deconvolve counts.csv --columns s0 s1 s2 s3 --reference own.h5ad --samples titled.csv"
+    run(*common.split(), "--samples-header-line", 2, "--out", tmp_path / "a")
+    assert "Pass `--samples-decimal`" in capsys.readouterr().err
+    options = "--samples-header-line 2 --samples-decimal , --samples-column who --contrast dose:ch1 1.10 1"
+    run(*common.split(), *options.split(), "--out", tmp_path / "b")
+    result = ad.read_h5ad(tmp_path / "b" / "result.h5ad")
+    assert list(result.obs["dose:ch1"]) == [1, 1.1, 1, 1.1]
+    assert scsig.get.differential_abundance(result).attrs["contrast"] == "dose:ch1: 1.1 vs 1.0"
+
+
+def test_a_colon_is_an_interaction_unless_a_column_has_that_name():
+    options = SimpleNamespace(contrast=["a:b"], design=None, donor_key=None)
+    assert comparison_of(options, pd.DataFrame(columns=["a", "b"]))["design"] == "~ a * b"
+    assert comparison_of(options, pd.DataFrame(columns=["a", "a:b"]))["contrast"] == [("a:b",)]
+
+
+def test_advice_is_a_flag_or_is_marked_as_python():
+    message = "The design '~ `age`' is odd. Pass `contrast=('the group', 'b', 'a')`, or `known`."
+    expected = "The design '~ `age`' is odd. Pass `--contrast 'the group' b a`, or `known` (in Python)."
+    assert in_own_words(message, {"contrast": "--contrast"}) == expected
+
+
+@pytest.mark.parametrize(
+    ("folds", "written"),
+    [
+        ([1.5, 1.2, 1.9], ["1.50", "1.20", "1.90"]),
+        ([0.003, 0.002, 0.004], ["0.0030", "0.0020", "0.0040"]),
+        ([1.002, 1.001, 1.003], ["1.0020", "1.0010", "1.0030"]),
+        ([2.0**100, 2.0**50, 2.0**150], ["2^100", "2^50", "2^150"]),
+    ],
+)
+def test_small_and_huge_fold_changes_can_be_read(folds, written):
+    change, lower, upper = np.log2(folds)
+    assert _fold_changes(SimpleNamespace(log2_fold_change=change, lower=lower, upper=upper)) == written
+
+
+def test_the_report_says_how_much_of_the_samples_its_fractions_leave_out(inputs, out):
+    result, reference = ad.read_h5ad(out / "result.h5ad"), ad.read_h5ad(inputs / "own.h5ad")
+
+    def page(shares):
+        result.obs["blade_unexplained"] = shares
+        return render_report(result, reference, collect_results(result, compared=False), {}, [], is_added=False)
+
+    assert "On average 5.0% of a sample's RNA, and at most 15.0%" in page([0.15, 0, 0] * 10)
+    assert "left out" not in page(0.001)
+
+
+def test_genes_of_an_h5ad_are_named_by_the_column_that_the_error_names(inputs, out, tmp_path):
+    options = ["--gene-column", "symbol", "--reference", inputs / "own.h5ad", "--like", out]
+    run("deconvolve", inputs / "numbered.h5ad", *options, "--out", tmp_path)
+    np.testing.assert_allclose(read(tmp_path / "fractions.tsv"), read(out / "fractions.tsv"), atol=2e-3)
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,15 @@
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from anndata import AnnData
 
 from .. import datasets, io, pp, tl
+from .comparison import comparison_of
 from .files import read_h5ad, require_free, written_whole
 from .report import render_report
 from .results import collect_results
+from .wording import about_the_sheet
 
 RESULT_FILE, REPORT_FILE = "result.h5ad", "report.html"
 _TSV = {"sep": "\t", "index": False, "float_format": "{:.6g}".format, "lineterminator": "\n"}
@@ -20,12 +21,11 @@ _READER_OPTIONS = ("gene_column", "columns", "header_line", "sheet", "sep", "dec
 def deconvolve(options: Namespace, notes: Callable[[], list[str]]) -> Path:
     """Do the whole analysis, then write it. ``notes`` gives the warnings so far, for the report."""
     require_free(options.out)
-    comparison = _comparison(options)
     reference = _read_reference(options.reference)
     bulk = _read_bulk(options)
     if options.samples is not None:
-        for name, column in io.read_sample_sheet(options.samples, bulk.obs_names).items():
-            bulk.obs[str(name).replace("/", "_")] = column
+        _add_sheet(bulk, options)
+    comparison = comparison_of(options, bulk.obs)
     earlier = options.like and read_h5ad(options.like / RESULT_FILE if options.like.is_dir() else options.like)
     tl.blade(
         bulk,
@@ -51,24 +51,6 @@ def deconvolve(options: Namespace, notes: Callable[[], list[str]]) -> Path:
     return options.out / REPORT_FILE
 
 
-def _comparison(options: Namespace) -> dict[str, Any]:
-    """Return the keywords of the two tests, or none if no groups are compared."""
-    if options.contrast is None:
-        if options.design or options.donor_key:
-            raise ValueError("Say what to compare with `contrast`, as in `--contrast condition treated control`.")
-        return {}
-    if len(options.contrast) not in (1, 3):
-        raise ValueError(f"`contrast` takes COLUMN TESTED BASELINE or one column, not {' '.join(options.contrast)!r}.")
-    column = options.contrast[0]
-    factors = [name if name.isidentifier() else f"`{name}`" for name in column.split(":")]
-    contrast = column if len(options.contrast) == 1 else tuple(options.contrast)
-    return {
-        "design": options.design or f"~ {' * '.join(factors)}",
-        "contrast": contrast,
-        "donor_key": options.donor_key,
-    }
-
-
 def _read_reference(name_or_file: str) -> AnnData:
     if name_or_file in (names := datasets.reference_names()):
         return datasets.reference(name_or_file)
@@ -82,9 +64,28 @@ def _read_reference(name_or_file: str) -> AnnData:
 
 def _read_bulk(options: Namespace) -> AnnData:
     first, *others = options.counts
-    if first.suffix.lower() == ".h5ad" and not others:
-        bulk = read_h5ad(first)
-    else:
-        keywords = {name: getattr(options, name) for name in _READER_OPTIONS}
+    keywords = {name: value for name in _READER_OPTIONS if (value := getattr(options, name)) is not None}
+    if not any(path.suffix.lower() == ".h5ad" for path in options.counts):
         bulk = io.read_counts(options.counts if others else first, **keywords)
+    elif others:
+        raise ValueError("An .h5ad cannot be joined with other files. Give one that holds all samples.")
+    elif unused := sorted(set(keywords) - {"gene_column"}):
+        raise ValueError(f"`{unused[0]}` is for tables, and {first} is an .h5ad.")
+    else:
+        bulk = read_h5ad(first)
+        if options.gene_column is not None:
+            return pp.harmonize_genes(bulk, options.gene_column)
     return pp.harmonize_genes(bulk) if bulk.var_names.has_duplicates else bulk
+
+
+def _add_sheet(bulk: AnnData, options: Namespace) -> None:
+    with about_the_sheet():
+        sheet = io.read_sample_sheet(
+            options.samples,
+            bulk.obs_names,
+            sample_column=options.sample_column,
+            header_line=options.samples_header_line,
+            decimal=options.samples_decimal,
+        )
+    for name, column in sheet.items():
+        bulk.obs[str(name).replace("/", "_")] = column

@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -10,9 +9,9 @@ from contextlib import redirect_stderr
 from importlib.metadata import version
 from pathlib import Path
 
+from .wording import in_own_words
+
 _EXPECTED_ERRORS = (KeyError, MemoryError, OSError, RuntimeError, TypeError, ValueError)
-# The library's messages name its keywords, as in `layer='raw'`.
-_KEYWORD = re.compile(r"`(\w+)(?:=(True|False|'[^']*'|\"[^\"]*\"))?`")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,13 +23,7 @@ class _Parser(argparse.ArgumentParser):
     def in_own_words(self, message: object) -> str:
         """Return a message of the library on one line, with this command's flags in place of keywords."""
         flags = {action.dest: action.option_strings[0] for action in self._actions if action.option_strings}
-
-        def as_flag(found: re.Match[str]) -> str:
-            value = "" if found[2] in (None, "True", "False") else f" {found[2]}"
-            return f"`{flags[found[1]]}{value}`" if found[1] in flags else found[0]
-
-        text = " ".join(str(message).split()).replace("set `adata.uns['assume_counts'] = True`", "pass `assume_counts`")
-        return _KEYWORD.sub(as_flag, text)
+        return in_own_words(message, flags)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -86,7 +79,7 @@ def _add_deconvolve(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("reading the counts, if an error asks for it").add_argument
     add("--layer", help="a layer to use, such as tpm for salmon's files, or one of an .h5ad")
-    add("--gene-column", metavar="NAME", help="the column that names the genes")
+    add("--gene-column", metavar="NAME", help="the column that names the genes, also in the var of an .h5ad")
     add("--columns", nargs="+", metavar="NAME", help="the columns that are samples")
     add("--header-line", type=int, metavar="N", help="the line that names the samples")
     add("--sheet", help="the sheet of a workbook")
@@ -94,6 +87,11 @@ def _add_deconvolve(parser: argparse.ArgumentParser) -> None:
     add("--decimal", metavar="MARK", help="the decimal mark")
     add("--thousands", metavar="MARK", help="the mark between thousands")
     add("--encoding", help="the encoding of the text")
+
+    add = parser.add_argument_group("reading the sample sheet, if an error asks for it").add_argument
+    add("--samples-column", dest="sample_column", metavar="NAME", help="the column that names the samples")
+    add("--samples-header-line", type=int, metavar="N", help="the line that names the columns")
+    add("--samples-decimal", metavar="MARK", help="the decimal mark")
 
 
 def _add_reference(parser: argparse.ArgumentParser) -> None:

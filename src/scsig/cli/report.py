@@ -1,5 +1,6 @@
 """One offline page of results, for a reader who does not code."""
 
+import math
 import platform
 from importlib.metadata import version
 from typing import Any
@@ -12,6 +13,8 @@ from .results import LEVEL, Results
 
 _QVALUE = 0.1
 _MOST_GENES = 20
+_NOTABLE_UNEXPLAINED = 0.01  # of any sample's RNA
+_MOST_DOUBLINGS = 20  # Beyond this, a fold change is written as a power.
 _GOLDEN_ANGLE = 137.5  # Hues this far apart stay distinct for many types.
 
 
@@ -29,6 +32,8 @@ def render_report(
         loader=jinja2.PackageLoader(__package__, ""), autoescape=True, undefined=jinja2.StrictUndefined
     )
     pages.filters["percent"] = lambda share: "–" if pd.isna(share) else f"{100 * share:.1f}"
+    pages.filters["fold_changes"] = _fold_changes
+    unexplained = results.samples["unexplained"]
     record = bulk.uns["blade"]
     studies = reference.uns.get("sources", reference.uns["multilevel"].get("units", {}).get("study", []))
     return pages.get_template("report.html").render(
@@ -41,6 +46,7 @@ def render_report(
         ),
         hues=[round(_GOLDEN_ANGLE * position + 210) % 360 for position in range(len(results.cell_types))],
         of_cells=results.fractions.attrs["kind"] == "cells",
+        unexplained=unexplained.agg(["mean", "max"]).to_dict() if unexplained.max() >= _NOTABLE_UNEXPLAINED else None,
         malignant=list(record.get("malignant", [])),
         is_added=is_added,
         n_genes=int((bulk.var["blade_weight"] > 0).sum()),
@@ -64,7 +70,17 @@ def _about_groups(results: Results) -> dict[str, Any]:
     return {
         "title": results.abundance.attrs["contrast"],
         "qvalue": _QVALUE,
-        "reach": max(1.0, results.abundance[["lower", "upper"]].abs().max(axis=None)),  # Of the drawn axis.
+        "reach": results.abundance[["lower", "upper"]].abs().max().max(),  # Of the drawn axis.
         "n_genes": len(called),
         "genes": called.head(_MOST_GENES),
     }
+
+
+def _fold_changes(row: Any) -> list[str]:
+    """Write a row's fold change and its interval, with the digits that tell the ends from each other and from 0."""
+    log2 = [row.log2_fold_change, row.lower, row.upper]
+    if max(map(abs, log2)) > _MOST_DOUBLINGS:
+        return [f"2^{value:.3g}" for value in log2]
+    _, lower, upper = folds = [2**value for value in log2]
+    finest = min(lower, upper - lower) or 1
+    return [f"{fold:.{max(2, 1 - math.floor(math.log10(finest)))}f}" for fold in folds]
