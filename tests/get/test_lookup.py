@@ -135,3 +135,11 @@ def test_textbook_markers_in_real_blood(real):
         "NKG7": {"NK", "CD8 T"},
     }
     assert scsig.get.match_types(reference, ["CD3D", "CD8A", "CCL5", "ACTB"])["cell_type"][0] == "CD8 T"
+
+
+def test_genes_answer_to_their_ensembl_ids():
+    blood, ms4a1 = scsig.datasets.reference("blood"), "ENSG00000156738.18"
+    pd.testing.assert_frame_equal(scsig.get.posterior(blood, ms4a1), scsig.get.posterior(blood, "MS4A1"))
+    with pytest.warns(UserWarning, match="no marker of"):
+        found = scsig.get.marker_dict(blood, among=["unknown", ms4a1, "CD8A"])
+    assert found == {"B": [ms4a1], "CD8 T": ["CD8A"]}

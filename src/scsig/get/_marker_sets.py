@@ -6,10 +6,11 @@ import pandas as pd
 
 from .._annotation.lookup import network_weight
 from .._data import keys
-from .._data.genes import gene_names
+from .._data.genes import GeneIndex, gene_names
 from .._data.messages import listing, warn
-from .._data.source import Data
+from .._data.source import Data, Source
 from .._reference.markers import require_number_of_genes
+from .._reference.reference import load_reference, require_same_fit
 from ._markers import markers
 
 
@@ -30,7 +31,8 @@ def marker_net(
     n
         The most markers of each type.
     among
-        Choose only from these genes, such as the ``var_names`` of the data to score.
+        Choose only from these genes, such as the ``var_names`` of the data to score. Genes are returned under these
+        names, which may be Ensembl ids.
     key
         The ranking to read.
     modality
@@ -74,6 +76,7 @@ def marker_dict(
         The most markers of each type.
     among
         Choose only from these genes. Pass the ``var_names`` of the data to plot: scanpy refuses genes that it lacks.
+        Genes are returned under these names, which may be Ensembl ids.
     key
         The ranking to read.
     modality
@@ -100,7 +103,8 @@ def _best_markers(adata: Data, n: int, among: Iterable[str] | None, key: str, mo
     require_number_of_genes(n)
     ranked = usable = markers(adata, key=key, modality=modality).drop_duplicates(["cell_type", "gene"])
     if among is not None:
-        usable = ranked[ranked["gene"].isin(wanted := gene_names(among))]
+        spelling = _spelling(wanted := gene_names(among), Source(adata, modality), key)
+        usable = ranked.assign(gene=ranked["gene"].map(spelling)).dropna(subset="gene")
         if usable.empty:
             raise ValueError(
                 f"`among` ({listing(wanted, 3)}) holds none of the markers ({listing(ranked['gene'], 3)})."
@@ -108,3 +112,11 @@ def _best_markers(adata: Data, n: int, among: Iterable[str] | None, key: str, mo
         if without := sorted(set(ranked["cell_type"]) - set(usable["cell_type"])):
             warn(f"`among` holds no marker of {listing(without, 30)}.")
     return usable.groupby("cell_type").head(int(n)).reset_index(drop=True)
+
+
+def _spelling(wanted: pd.Index, source: Source, key: str) -> dict[str, str]:
+    """Map the reference's genes to their names among ``wanted``. A name that is written alike comes first."""
+    reference = load_reference(source, require_same_fit(source, key, "tl.rank_markers"))
+    rows = GeneIndex(reference.genes, reference.gene_ids).find(wanted)
+    matched = dict(zip(reference.genes[rows[rows >= 0]], wanted[rows >= 0], strict=True))
+    return matched | {name: name for name in wanted}

@@ -8,7 +8,7 @@ import pandas as pd
 from .._data import keys
 from .._data.genes import positions_of
 from .._data.source import Data, Source
-from .._reference.reference import MEAN, TABLES, read_fit_record, read_part
+from .._reference.reference import MEAN, TABLES, load_reference, read_fit_record, read_part
 
 
 def posterior(
@@ -44,7 +44,8 @@ def posterior(
     """
     source = Source(adata, modality)
     read_fit_record(source, key)
-    rows = slice(None) if genes is None else positions_of(genes, source.adata.var_names)
+    known = source.adata.var_names
+    rows = slice(None) if genes is None else positions_of(genes, known, load_reference(source, key).gene_ids)
     stored = [part for part in TABLES if part == MEAN or keys.slot(key, part) in source.adata.varm]
     tables = {part: read_part(source, key, part).iloc[rows] for part in stored}
     names, nodes = tables[MEAN].axes
