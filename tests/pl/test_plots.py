@@ -1,5 +1,6 @@
 import io
 import pickle
+from itertools import pairwise
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -349,3 +350,57 @@ def test_bad_input_is_named_and_opens_no_figure(reference, bulk, truth):
         with pytest.raises(error, match=match):
             call()
     assert not plt.get_fignums()
+
+
+def test_a_gene_is_drawn_by_its_id_too(reference):
+    samples = reference.copy()
+    samples.var["gene_ids"] = [f"ENSG{number:011}" for number in range(samples.n_vars)]
+    gene_id = samples.var.loc[GENE, "gene_ids"] + ".3"
+    by_id, by_name = (scatters(pl.violin(samples, gene, show=False))[0] for gene in (gene_id, GENE))
+    np.testing.assert_array_equal(by_id.get_offsets(), by_name.get_offsets())
+    by_id, by_name = (scatters(pl.pca(samples, color=gene, show=False))[1] for gene in (gene_id, GENE))
+    np.testing.assert_array_equal(by_id.get_array(), by_name.get_array())
+
+
+def test_samples_without_a_label_are_drawn_and_listed(bulk):
+    cohort = bulk.copy()
+    cohort.obs["arm"] = ["a"] * 6 + [None] * 4
+    ax = pl.fractions_by_group(cohort, "arm", cell_types="T/NK", show=False)
+    assert list(legend_colours(ax)) == ["a", "no label", "median"]
+    np.testing.assert_allclose(ax.lines[1].get_xdata(), get.fractions(cohort)["T/NK"].iloc[6:])
+
+
+def test_plots_of_fractions_say_how_much_they_leave_out(bulk, truth):
+    cohort = bulk.copy()
+    for share, note in [(0.4, True), (0.0, False)]:
+        cohort.obs["blade_unexplained"] = share
+        for ax in (
+            pl.fraction_intervals(cohort, show=False),
+            pl.fractions_by_group(cohort, "group", show=False),
+            pl.estimated_vs_measured(cohort, truth, kind="rna", show=False),
+        ):
+            assert ("without the unexplained 40%" in ax.get_title()) == note
+
+
+@pytest.mark.filterwarnings("ignore:Observation names")
+def test_outliers_of_both_axes_are_named_and_long_names_stay_apart(bulk):
+    cohort = bulk[np.arange(20) % 2].copy()
+    cohort.obs_names = [f"{number} {'long name ' * 5}" for number in range(20)]
+    cohort.obs["blade_unexplained"] = [0.9] * 6 + [0.0] * 14
+    cohort.obs["blade_residual_sd"] = [0.3] * 19 + [0.6]
+    ax = pl.deconvolution_diagnostics(cohort, show=False)
+    assert [text.get_text().split()[0] for text in ax.texts] == ["19", "0", "1", "2", "3"]
+    ax.figure.draw_without_rendering()
+    boxes = [Text.get_window_extent(text) for text in ax.texts]
+    assert all(upper.y0 >= lower.y1 for upper, lower in pairwise(boxes))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_colours_of_a_trend_do_not_depend_on_its_unit(bulk):
+    cohort, colours = bulk.copy(), []
+    for per_year in (1, 365):
+        cohort.obs["age"] = per_year * np.arange(20, 70, 5)
+        scsig.tl.differential_expression(cohort, design="~ age", contrast="age")
+        (image,) = pl.differential_expression(cohort, n=3, show=False).images
+        colours.append(image.norm(image.get_array()).filled(0.5))
+    np.testing.assert_allclose(*colours, atol=0.01)

@@ -13,7 +13,7 @@ from .._data import keys
 from .._data.source import Data, Source
 from . import _canvas as canvas
 from ._colours import Palette, colours_of
-from ._fractions import KIND_LABELS, has_parents
+from ._fractions import KIND_LABELS, has_parents, notes_on_unexplained
 
 # Measured fractions are rounded, and gates overlap a little.
 _LARGEST_FRACTION = 1.05
@@ -59,7 +59,8 @@ def estimated_vs_measured(
     """
     if not isinstance(measured, pd.DataFrame):
         raise TypeError(f"`measured` must be a samples × types DataFrame, not a {type(measured).__name__}.")
-    table = get.fractions(bulk, key=key, kind=kind, parents=has_parents(Source(bulk, modality), key), modality=modality)
+    source = Source(bulk, modality)
+    table = get.fractions(bulk, key=key, kind=kind, parents=has_parents(source, key), modality=modality)
     measured = measured.rename(index=str, columns=str)
     scores = metrics.score_fractions(table, measured)
     measured = measured.set_axis(scores.index, axis="columns")  # A table from obsm has escaped labels.
@@ -80,7 +81,8 @@ def estimated_vs_measured(
         ax.plot(x[:, column], y[:, column], "o", color=colours[scores.index[column]], ms=size, mew=0, alpha=0.85)
     limits = np.array([-0.02, 1.05]) * np.nanmax([x, y])
     ax.set(xlim=limits, ylim=limits, xlabel="Measured", ylabel=f"{KIND_LABELS[table.attrs['kind']]}, estimated")
-    ax.set_title(f"RMSE {overall['rmse']:.3f}{_correlation(overall['pearson'])}", fontsize="medium")
+    title = f"RMSE {overall['rmse']:.3f}{_correlation(overall['pearson'])}"
+    ax.set_title("\n".join([title, *notes_on_unexplained(source, key)]), fontsize="medium")
     listed = {f"{name}{_correlation(r)}": colours[name] for name, r in scores["pearson"].items()}
     canvas.add_legend(ax, canvas.dots(listed))
     return canvas.finish(ax, own_figure=own_figure, show=show)

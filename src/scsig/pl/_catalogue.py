@@ -55,7 +55,7 @@ class Catalogue:
         """Return samples × genes counts at size factor 1, of one gene or all. NaN is unmeasured."""
         if not self.has_samples:
             raise ValueError("This plot draws samples, and a compact reference has none. Use the full reference.")
-        source = self.source if gene is None else only_gene(self.source, gene)
+        source = self.source if gene is None else only_gene(self.source, gene, self.reference.gene_ids)
         return np.divide(source.dense(self.reference.layer), self.size_factor[:, None].astype(np.float32))
 
     def groups(self, key: str | None, palette: Palette = None) -> Groups:
@@ -93,11 +93,11 @@ def choose_types(chosen: str | Sequence[str] | None, known: Sequence[str] | pd.I
     return wanted
 
 
-def only_gene(source: Source, gene: str) -> Source:
+def only_gene(source: Source, gene: str, ids: pd.Index | None = None) -> Source:
     """Narrow ``source`` to a view of one gene, so that the others are never loaded."""
     if not isinstance(gene, str):
         raise TypeError(f"`gene` is the name of one gene, not a {type(gene).__name__}.")
-    positions = positions_of(gene, source.adata.var_names)
+    positions = positions_of(gene, source.adata.var_names, ids)
     if len(positions) > 1:
         raise ValueError(f"{len(positions)} genes are named {gene!r}. Run `var_names_make_unique()` first.")
     narrowed = copy.copy(source)

@@ -17,6 +17,7 @@ from .._reference.hierarchy import labels_of
 Palette: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
 
 MISSING = "#d3d3d3"
+NO_LABEL = "no label"
 _GOLDEN_TURN = 0.381966  # A step around the colour wheel that keeps successive colours far apart.
 # Saturation and brightness. With five, colours that come close in hue differ in shade.
 _SHADES = np.array([(0.85, 0.85), (0.35, 0.92), (0.9, 0.5), (0.62, 0.95), (0.45, 0.65)])
@@ -36,9 +37,14 @@ class Groups:
         return to_rgba_array([*self.colours.values(), MISSING])[pd.Index(self.colours).get_indexer(self.labels)]
 
     def among(self, samples: Any = slice(None)) -> dict[str, str]:
-        """Return the colours of the groups that ``samples`` belong to."""
-        present = set(self.labels.to_numpy()[samples])
-        return {label: colour for label, colour in self.colours.items() if label in present}
+        """Return the colours of the groups that ``samples`` belong to. Those without a label come last."""
+        present = set(self.named().to_numpy()[samples])
+        colours = self.colours | {NO_LABEL: self.colours.get(NO_LABEL, MISSING)}
+        return {label: colour for label, colour in colours.items() if label in present}
+
+    def named(self) -> pd.Series:
+        """Return each sample's entry in a legend."""
+        return self.labels.where(self.labels.notna(), NO_LABEL)
 
 
 def groups_of(

@@ -19,6 +19,7 @@ from ._colours import Groups, Palette, groups_of
 # Below this expected count, a log ratio mostly shows counting noise.
 _LEAST_EXPECTED_COUNT = 10
 _MOST_NAMED = 5
+_LINE_HEIGHT = 0.05  # of a name, as a share of the axes' height
 _OUTLYING_SDS = 4
 _SD_PER_MAD = 1.4826
 _GREATEST_R_HAT, _LEAST_ESS = 1.01, 400
@@ -188,15 +189,20 @@ def _draw_samples(ax: Axes, points: Floats, groups: Groups, title: str | None) -
     excess = table - table.median()
     # Samples of one study share their x, so its spread may be nil: the floor keeps trifles from being named.
     spread = np.maximum(_SD_PER_MAD * excess.abs().median(), 0.02 + 0.1 * table.median())
-    oddness = (excess / spread).max(axis=1).to_numpy()
-    worst = np.argsort(-oddness, kind="stable")[: min(_MOST_NAMED, np.count_nonzero(oddness > _OUTLYING_SDS))]
+    oddness = (excess / spread).to_numpy()[:, ::-1]
+    # The axes take turns, or the samples of one odd study would use up the names.
+    order = np.argsort(-oddness, axis=0, kind="stable")
+    worst = pd.unique(order[np.take_along_axis(oddness, order, axis=0) > _OUTLYING_SDS])[:_MOST_NAMED]
     # Names stack from the top down, so that those of neighbouring samples do not overlap.
-    height = np.inf
+    ceiling = np.inf
     for name, (x, y) in table.iloc[worst].sort_values(1, ascending=False).iterrows():
         across, up = ax.transLimits.transform((x, y))
-        height, side = min(up + 0.03, height - 0.05), 1 if across < 0.5 else -1
+        label = canvas.plain(name)
+        half = _LINE_HEIGHT * (label.count("\n") + 1) / 2
+        height, side = min(up + 0.03, ceiling - half), 1 if across < 0.5 else -1
+        ceiling = height - half
         ax.annotate(
-            canvas.plain(name),
+            label,
             (x, y),
             (across + 0.05 * side, height),
             textcoords="axes fraction",

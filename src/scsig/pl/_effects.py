@@ -17,7 +17,7 @@ from .._data.source import Data, Source
 from . import _canvas as canvas
 from ._catalogue import choose_types
 from ._colours import Palette
-from ._fractions import KIND_LABELS, has_parents
+from ._fractions import KIND_LABELS, has_parents, notes_on_unexplained
 from ._strips import strips
 
 _CALLED, _NOT_CALLED = "#b2182b", "0.45"
@@ -69,6 +69,7 @@ def fractions_by_group(
     own_figure, ax = ax is None, strips(table, source, groupby, palette, ax)
     ax.set_xlim(left=0)
     ax.set_xlabel(KIND_LABELS[kind])
+    ax.set_title("\n".join(notes_on_unexplained(source, key)), fontsize="medium")
     return canvas.finish(ax, own_figure=own_figure, show=show)
 
 
@@ -167,11 +168,12 @@ def differential_expression(
     """
     if n < 1:
         raise ValueError(f"`n` must be at least 1, not {n!r}.")
+    source = Source(bulk, modality)
     whole = get.differential_expression(bulk, by="gene", key=key, modality=modality).drop_duplicates("gene")
     if genes is None:
         whole = whole.head(n).sort_values([compared.CELL_TYPE, compared.LOG2_FOLD_CHANGE], ascending=[True, False])
     else:
-        names = Source(bulk, modality).adata.var_names
+        names = source.adata.var_names
         wanted = names[positions_of(genes, names)].unique()
         if len(faint := wanted.difference(whole["gene"])):
             raise ValueError(f"{faint[0]!r} was not tested: it is too faint, or missing in too many samples.")
@@ -188,7 +190,8 @@ def differential_expression(
     own_figure = ax is None
     ax = canvas.axes_of(ax, (0.35 * (len(columns) + 1), canvas.rows_height(whole["gene"], 0.18)))
     ax.set_facecolor("0.85")
-    image = ax.imshow(effects, cmap="RdBu_r", norm=CenteredNorm(0, max(np.nanmax(np.abs(effects)), 1)), aspect="auto")
+    reach = max(np.nanmax(np.abs(effects)), _doubling(source, key))
+    image = ax.imshow(effects, cmap="RdBu_r", norm=CenteredNorm(0, reach), aspect="auto")
     y, x = np.nonzero(q < qvalue)
     dots = ax.scatter(x, y, s=16, facecolor="white", edgecolor="black", linewidth=0.7)
     ax.axvline(len(columns) - 0.5, color="black", linewidth=1)
@@ -198,3 +201,10 @@ def differential_expression(
     canvas.add_colorbar(ax, image, "log2 fold change")
     canvas.add_legend(ax, {f"q < {qvalue:g}": dots}, top=canvas.BELOW_COLORBAR if len(whole) > 16 else -0.02)
     return canvas.finish(ax, own_figure=own_figure, show=show)
+
+
+def _doubling(source: Source, key: str) -> float:
+    """Return the log2 fold change that doubles a gene between the groups, or over the whole range of a trend."""
+    name = keys.slot(key, compared.EXPOSURE)
+    span = source.column(name).max() - source.column(name).min() if source.has_column(name) else 0
+    return 1 / span if span > 0 else 1

@@ -15,7 +15,7 @@ from .._data import deconvolved, keys
 from .._data.source import Data, Source
 from . import _canvas as canvas
 from ._catalogue import choose_types
-from ._colours import Palette, colours_of, groups_of
+from ._colours import NO_LABEL, Palette, colours_of, groups_of
 
 KIND_LABELS = {deconvolved.CELLS: "Fraction of cells", deconvolved.RNA: "Share of RNA"}
 _NOT_ESTIMATED = "not estimated"
@@ -75,7 +75,7 @@ def fractions(
     colours = colours_of(table.columns[:-1] if unexplained else table.columns, palette)
     colours = {deconvolved.UNEXPLAINED: _UNEXPLAINED_COLOUR} | colours
     groups = groups_of(source, groupby)
-    names = [*groups.colours, "no label"]
+    names = [*groups.colours, NO_LABEL]
     group = pd.Index(groups.colours).get_indexer(groups.labels) % len(names)
     named = len(table) <= canvas.MOST_NAMED_SAMPLES
     order = np.lexsort([np.arange(len(table)) if named else -table[table.sum().idxmax()].to_numpy(), group])
@@ -188,12 +188,7 @@ def fraction_intervals(
     canvas.name_rows(ax, labels)
     ax.set_xlim(left=0)
     ax.set_xlabel(f"{KIND_LABELS[table.attrs['kind']]}, with {100 * level:g}% interval")
-    notes = [canvas.plain(rows[0])] * named
-    if _has_unexplained_content(source, key):
-        unexplained = source.column(keys.slot(key, deconvolved.UNEXPLAINED)).mean()
-        notes += [f"without the unexplained {unexplained:.0%} of the RNA"] * bool(
-            unexplained >= 2 * _LEAST_VISIBLE_SHARE
-        )
+    notes = [canvas.plain(rows[0])] * named + notes_on_unexplained(source, key)
     notes += [f"{_NOT_ESTIMATED}: {(~fitted).sum():,} of {len(fitted):,} samples"] * (not fitted.all())
     ax.set_title("\n".join(notes), fontsize="medium")
     if color is not None:
@@ -204,6 +199,13 @@ def fraction_intervals(
 def has_parents(source: Source, key: str) -> bool:
     """Tell whether a deconvolution has totals for the parents of a hierarchy."""
     return len(deconvolved.read_record(source, key).get("parents", ())) > 0
+
+
+def notes_on_unexplained(source: Source, key: str) -> list[str]:
+    """Return a line for the title of a plot whose fractions leave out a notable part of the samples, or none."""
+    name = keys.slot(key, deconvolved.UNEXPLAINED)
+    share = source.column(name).mean() if source.has_column(name) else 0
+    return [f"without the unexplained {share:.0%} of the RNA"] if share >= 2 * _LEAST_VISIBLE_SHARE else []
 
 
 def _has_unexplained_content(source: Source, key: str) -> bool:

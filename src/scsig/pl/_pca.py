@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from .._arrays import Floats
 from .._data import keys, storage
-from .._data.genes import positions_of
+from .._data.genes import GeneIndex, positions_of
 from .._data.messages import unknown_name
 from .._data.names import order_by_name
 from .._data.source import Data, Source
@@ -70,7 +70,8 @@ def pca(
     source = Source(adata, modality)
     catalogue = Catalogue.read(source, key)
     color = color or catalogue.cell_type_key
-    if not source.has_column(color) and color not in source.adata.var_names:
+    known = GeneIndex(catalogue.reference.genes, catalogue.reference.gene_ids)
+    if not source.has_column(color) and not len(known.select(color)[0]):
         raise unknown_name("obs column or gene", color, [*source.adata.obs.columns, *source.adata.var_names])
     colouring = catalogue.groups(color, palette) if source.has_column(color) else catalogue.scaled_counts(color)[:, 0]
     components = _components_of(catalogue, catalogue.nodes(cell_types), genes, n_genes)

@@ -20,7 +20,7 @@ def strips(table: pd.DataFrame, source: Source, groupby: str | None, palette: Pa
     size = canvas.dot_size(table.size * 5) ** 0.5 * (1 if len(table) < 200 else 0.6)
     random = np.random.default_rng(0)
     for position, (group, colour) in enumerate(colours.items()):
-        own = table[(groups.labels == group).to_numpy()]
+        own = table[(groups.named() == group).to_numpy()]
         centres = np.arange(n_rows) + lane * (position + 0.5) - 0.43
         heights = centres + lane * random.uniform(-0.33, 0.33, own.shape)
         ax.plot(own.to_numpy().ravel(), heights.ravel(), "o", color=colour, ms=size, mew=0, alpha=0.8)
