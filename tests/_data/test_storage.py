@@ -130,3 +130,51 @@ def test_a_subset_of_a_backed_object_takes_results_only_in_a_copy(reference, bul
         scsig.tl.blade(subset, reference)
     found, expected = (scsig.tl.blade(data, reference, copy=True) for data in (subset, bulk[:2]))
     np.testing.assert_allclose(found.obsm["blade_fractions"], expected.obsm["blade_fractions"])
+
+
+GROUPS = {"design": "~ group", "contrast": ("group", "case", "control")}
+
+
+@pytest.fixture(scope="module")
+def compared(reference):
+    bulk = scsig.datasets.cohort(n_samples=12, n_genes=150, n_types=3)
+    for key in ("blade", "other"):
+        scsig.tl.blade(bulk, reference, key_added=key)
+    scsig.tl.differential_abundance(bulk, **GROUPS)
+    scsig.tl.differential_expression(bulk, **GROUPS)
+    scsig.tl.differential_expression(bulk, **GROUPS, key="other", key_added="kept")
+    return bulk
+
+
+def test_a_new_deconvolution_withdraws_the_comparisons_of_the_old_one(compared, reference, reload):
+    bulk = reload(compared.copy())
+    bulk.uns["mine"] = {"deconvolution": "blade"}
+    again = reload(scsig.tl.blade(bulk, reference, genes=bulk.var_names[:120], copy=True))
+    with pytest.raises(ValueError, match=r"earlier uns\['blade'\].*differential_abundance` again"):
+        scsig.get.differential_abundance(again)
+    with pytest.raises(ValueError, match="differential_expression` again"):
+        scsig.get.differential_expression(again)
+    with pytest.raises(ValueError, match="differential_expression` again"):
+        scsig.get.purified(again, "T", effects="differential_expression")
+    assert not [name for name in (*again.obs, *again.var, *again.varm) if name.startswith("differential")]
+    assert again.uns["mine"] == {"deconvolution": "blade"}
+    assert len(scsig.get.differential_expression(again, key="kept"))
+    assert len(scsig.get.differential_expression(bulk))
+    scsig.tl.differential_expression(again, **GROUPS)
+    assert len(scsig.get.differential_expression(again))
+
+
+def test_a_linear_deconvolution_withdraws_them_too(compared, reference, contain):
+    bulk, where = contain(compared.copy())
+    signature = reference.to_df().groupby(reference.obs["cell_type"], observed=True).mean().T.dropna()
+    scsig.tl.deconvolve_linear(bulk, signature, method="nnls", key_added="blade", **where)
+    with pytest.raises(ValueError, match="differential_abundance` again"):
+        scsig.get.differential_abundance(bulk, **where)
+
+
+def test_an_interrupted_deconvolution_keeps_the_comparisons(compared, reference, monkeypatch):
+    bulk = compared.copy()
+    monkeypatch.setattr(storage, "_storable", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        scsig.tl.blade(bulk, reference)
+    assert_equal(bulk, compared)

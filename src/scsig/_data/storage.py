@@ -15,6 +15,7 @@ from . import keys
 
 _SLOT_KINDS = ("obs", "var", "obsm", "varm", "layers")
 _VERSION = version("scsig")
+_WITHDRAWN_BY = "withdrawn_by"  # In an emptied record: the key whose rerun outdated it.
 _logger = logging.getLogger("scsig")
 
 
@@ -44,29 +45,52 @@ def require_valid_key(key: str) -> None:
 
 
 def write(adata: AnnData, result: Result) -> None:
-    """Store ``result``, and remove what an earlier run left under its key."""
-    slots = {kind: getattr(result, kind) for kind in _SLOT_KINDS if getattr(result, kind)}
+    """Store ``result``. Remove what an earlier run left under its key, and withdraw what was made from that."""
+    slots = _slots_in(result)
     _require_free(adata, result, slots)
-    stale = slots_of(adata.uns.get(result.key))
+    # They are emptied, and not just marked, since scanpy would read their slots without any check.
+    outdated = [name for name, entry in adata.uns.items() if _is_outdated(entry, result)]
     before: dict[str, Any] = {"obs": adata.obs.copy(), "var": adata.var.copy()}
     before |= {kind: dict(getattr(adata, kind)) for kind in ("obsm", "varm", "layers", "uns")}
     try:
-        adata.uns[result.key] = result.uns | {
-            "format_version": keys.FORMAT_VERSION,
-            "scsig_version": _VERSION,
-            "slots": {kind: np.array(list(values), dtype=object) for kind, values in slots.items()},
-        }
-        for kind, names in stale.items():
-            for name in set(names) & set(getattr(adata, kind)):
-                del _deletable(getattr(adata, kind))[name]
-        for kind, values in slots.items():
-            for name, value in values.items():
-                getattr(adata, kind)[name] = _storable(value, adata.obs_names if kind == "obsm" else adata.var_names)
+        for name in outdated:
+            _replace(adata, Result(name, {_WITHDRAWN_BY: result.key}))
+        _replace(adata, result)
     except BaseException:
         for kind, contents in before.items():
             setattr(adata, kind, contents)
         raise
     _logger.info("added uns[%r], %s", result.key, {kind: list(values) for kind, values in slots.items()})
+    if outdated:
+        _logger.info("withdrew %s, made from the earlier uns[%r]", outdated, result.key)
+
+
+def _slots_in(result: Result) -> dict[str, dict[str, Any]]:
+    return {kind: getattr(result, kind) for kind in _SLOT_KINDS if getattr(result, kind)}
+
+
+def _is_outdated(entry: Any, result: Result) -> bool:
+    """Tell a record that was made from what ``result`` replaces. A refit with the same values outdates nothing."""
+    if not _is_record(entry):
+        return False
+    if isinstance(fit := entry.get("fit"), Mapping):
+        return fit.get("key") == result.key and fit.get("fit_id") != result.uns.get("fit_id")
+    return entry.get("deconvolution") == result.key
+
+
+def _replace(adata: AnnData, result: Result) -> None:
+    slots, stale = _slots_in(result), slots_of(adata.uns.get(result.key))
+    adata.uns[result.key] = result.uns | {
+        "format_version": keys.FORMAT_VERSION,
+        "scsig_version": _VERSION,
+        "slots": {kind: np.array(list(values), dtype=object) for kind, values in slots.items()},
+    }
+    for kind, names in stale.items():
+        for name in set(names) & set(getattr(adata, kind)):
+            del _deletable(getattr(adata, kind))[name]
+    for kind, values in slots.items():
+        for name, value in values.items():
+            getattr(adata, kind)[name] = _storable(value, adata.obs_names if kind == "obsm" else adata.var_names)
 
 
 def _deletable(slots: Any) -> Any:
@@ -117,6 +141,11 @@ def read_record(adata: AnnData, key: str, made_by: str) -> Mapping[str, Any]:
         raise ValueError(
             f"uns[{key!r}] has format version {record['format_version']}, and this scsig reads up to "
             f"{keys.FORMAT_VERSION}. Upgrade scsig."
+        )
+    if _WITHDRAWN_BY in record:
+        raise ValueError(
+            f"uns[{key!r}] was made from an earlier uns[{str(record[_WITHDRAWN_BY])!r}], which has been replaced. "
+            f"Run `scsig.{made_by}` again."
         )
     return loaded(record)
 

@@ -321,15 +321,6 @@ def require_same_fit(source: Source, key: str, made_by: str) -> str:
     return str(fit["key"])
 
 
-def withdraw_outdated(source: Source, key: str) -> None:
-    """Empty the results derived from an earlier fit under ``key``: scanpy would read them without any check."""
-    fit_id = source.adata.uns[key]["fit_id"]
-    for name, record in list(source.adata.uns.items()):
-        fit = record.get("fit") if isinstance(record, Mapping) and "format_version" in record else None
-        if isinstance(fit, Mapping) and fit.get("key") == key and fit.get("fit_id") not in (fit_id, None):
-            storage.write(source.adata, storage.Result(name, {"fit": {"key": key, "fit_id": "withdrawn"}}))
-
-
 def _origin(record: Mapping[str, Any]) -> Origin:
     return record.get("origin", "counts" if record["n_studies"] else "moments")
 

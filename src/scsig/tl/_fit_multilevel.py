@@ -159,9 +159,7 @@ def fit_multilevel(
     catalogue = Catalogue(source, layer, labels, molecules, size_factor / per_molecule, per_cell, unseen_burst)
     options = Options(method, given, chosen, client, nuts_options or {}, rng)
     result = replace(fit_catalogue(catalogue, options, key_added), obs=columns)
-    duplicate = source.store(result, copy=copy)
-    reference.withdraw_outdated(source if duplicate is None else Source(duplicate, modality), key_added)
-    return duplicate
+    return source.store(result, copy=copy)
 
 
 def _checked_hyperparameters(values: Mapping[str, float] | None, study_correlation: float | None) -> dict[str, float]:
