@@ -1,8 +1,9 @@
 """Each sample gets its own row of the sheet under the right column names, or an error names the way out."""
 
+import pandas as pd
 import pytest
 
-from scsig.io import read_sample_sheet
+from scsig.io import read_cibersortx_classes, read_hbcc, read_sample_sheet
 
 GROUPS = {"group": ["WT", "KO"]}
 AGES = GROUPS | {"age": [5, 6]}
@@ -127,3 +128,28 @@ def test_numbers_that_read_either_way_are_not_guessed(read):
         assert read(text) == {"dose": ["1,250", "2"]}
     assert (read(text, decimal=","), read(text, decimal=".")) == ({"dose": [1.25, 2]}, {"dose": [1250, 2]})
     assert read(text.replace(",", ".")) == {"dose": [1.25, 2]}
+
+
+@pytest.mark.filterwarnings("error")
+def test_rows_of_unequal_length_are_read_without_a_warning(read):
+    assert read("Our cohort\nsample,group,age\na,WT,5\nb,KO\n") == GROUPS | {"age": [5, None]}
+
+
+def test_a_workbook_of_two_tables_gets_advice_that_can_be_followed(tmp_path):
+    with pd.ExcelWriter(tmp_path / "sheet.xlsx", engine="openpyxl") as workbook:
+        for name in ("first", "second"):
+            pd.DataFrame(AGES, ["a", "b"]).to_excel(workbook, sheet_name=name)
+    with pytest.raises(ValueError, match=r"'first', 'second'\. Save the table alone, as CSV in UTF-8\.$"):
+        read_sample_sheet(tmp_path / "sheet.xlsx", ["a", "b"])
+
+
+@pytest.mark.parametrize("reader", [lambda path: read_sample_sheet(path, ["a"]), read_cibersortx_classes, read_hbcc])
+def test_no_reader_advises_an_option_that_it_lacks(tmp_path, reader):
+    (tmp_path / "table.txt").write_text("sample\na\nb\n")
+    with pytest.raises(ValueError, match=r"^[^`]*Save the table alone[^`]*$"):
+        reader(tmp_path / "table.txt")
+
+
+def test_a_sheet_with_a_nul_byte_is_not_asked_for_an_encoding(read):
+    with pytest.raises(ValueError, match=r"NUL byte\. Save the table alone[^`]*$"):
+        read("sample\0a\0b\n")

@@ -56,9 +56,7 @@ def about_the_sheet() -> Iterator[None]:
 
 
 def _for_the_sheet(message: object) -> str:
-    text = re.sub(r"`(header_line|decimal)`", r"`samples_\1`", str(message))
-    seen, _, advice = text.rpartition(". ")
-    return f"{seen}. Save the table alone, as CSV in UTF-8." if re.search("`(sheet|sep|encoding)`", advice) else text
+    return re.sub(r"`(header_line|decimal)`", r"`samples_\1`", str(message))
 
 
 def _as_arguments(code: str | None) -> list[str] | None:

@@ -28,9 +28,13 @@ _BROKEN_FIELD = re.compile(r'((?:^|[\t,;])"[^"\r\n]+)\r?\n([^"\r\n]+")', re.MULT
 _HEAD = 100_000  # characters
 
 
+class _FormatError(ValueError):
+    """What was seen, and the advice for a reader that takes `sheet`, `sep` and `encoding`."""
+
+
 @contextmanager
-def reading(file: File) -> Iterator[Path]:
-    """Put the name of the file into whatever goes wrong while it is read."""
+def reading(file: File, *, has_format_options: bool = True) -> Iterator[Path]:
+    """Put the name of the file into whatever goes wrong while it is read, with advice that suits the reader."""
     path = Path(file).expanduser()
     try:
         yield path
@@ -40,6 +44,10 @@ def reading(file: File) -> Iterator[Path]:
         raise ValueError(f"{path}: The file is damaged, cut short or not what its name says ({error}).") from error
     except UnicodeError as error:
         raise ValueError(f"{path}: The file is in another encoding ({error}). Pass `encoding`.") from error
+    except _FormatError as error:
+        seen, advice = error.args
+        advice = advice if has_format_options else "Save the table alone, as CSV in UTF-8."
+        raise ValueError(f"{path}: {seen} {advice}") from None
     except (ValueError, csv.Error, clevercsv.Error) as error:
         raise ValueError(f"{path}: {str(error).strip()}") from error
 
@@ -70,7 +78,7 @@ def read_lines(path: Path, *, sheet: str | None, encoding: str | None) -> list[s
         text = str(UnicodeDammit(data, named, user_encodings=["utf-8", "cp1252"]).unicode_markup)
     if (nul := text.find("\0")) >= 0:
         line = text.count("\n", 0, nul) + 1
-        raise ValueError(f"Line {line} holds a NUL byte. Unpack a zip, name a workbook .xlsx, or pass `encoding`.")
+        raise _FormatError(f"Line {line} holds a NUL byte.", "Unpack a zip, name a workbook .xlsx, or pass `encoding`.")
     csv.field_size_limit(LARGEST_TABLE)  # featureCounts lists all of a gene's exons in one field.
     return (_BROKEN_FIELD.sub(r"\1 \2", text[:_HEAD]) + text[_HEAD:]).splitlines()
 
@@ -81,7 +89,7 @@ def find_delimiter(lines: Collection[str]) -> str:
         return "\t"
     dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=list("\t,; |"))
     if dialect is None or not dialect.delimiter:
-        raise ValueError("No delimiter separates the first lines into columns. If this is a table, pass `sep`.")
+        raise _FormatError("No delimiter separates the first lines into columns.", "If this is a table, pass `sep`.")
     return dialect.delimiter
 
 
@@ -97,7 +105,7 @@ def _worksheet(path: Path, sheet: str | None) -> pd.DataFrame:
     n_numbers = {name: cells.apply(pd.to_numeric, errors="coerce").count() for name, cells in sheets.items()}
     names = [sheet] if sheet else [name for name in sheets if n_numbers[name].max() > 1] or list(sheets)
     if len(names) != 1 or (name := names[0]) not in sheets:  # Sheets without numbers, such as notes, do not count.
-        raise ValueError(f"The workbook's filled sheets are {listing(sheets, 12)}. Pass one of them as `sheet`.")
+        raise _FormatError(f"The workbook's filled sheets are {listing(sheets, 12)}.", "Pass one of them as `sheet`.")
     # A number that is formatted as a date is still that number. In a header or among genes, a date is a date.
     dates = sheets[name].map(lambda cell: not isinstance(cell, str | int | float)) & ((sheets[name] != "").cumsum() > 1)
     if (dates := dates & (n_numbers[name] >= dates.sum())).any(axis=None) and zipfile.is_zipfile(path):

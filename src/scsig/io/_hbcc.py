@@ -69,7 +69,7 @@ def read_hbcc(
     """
     wanted = [study_column, sample_column, cell_type_column, gene_column, count_column]
     options = Options(decimal=decimal, thousands=thousands, encoding=encoding)
-    with reading(path) as file:
+    with reading(path, has_format_options=False) as file:
         is_rds = ".rds" in (suffix.lower() for suffix in file.suffixes)
         size = require_size(file, LARGEST_LONG_TABLE, memory_per_byte=2 if is_rds else 1)
         *labels, genes, counts = _read_rds(file, size, wanted) if is_rds else _read_text(file, wanted, options)

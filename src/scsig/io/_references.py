@@ -109,7 +109,7 @@ def read_cibersortx_classes(path: File) -> pd.Series:
     >>> list(scsig.io.read_cibersortx_classes(file))
     ['T', 'T', 'B']
     """
-    with reading(path) as file:
+    with reading(path, has_format_options=False) as file:
         lines = read_lines(file, sheet=None, encoding=None)
         sep = find_delimiter(first_lines(lines).values())
         rows = {number: split(line.rstrip(sep + " "), sep) for number, line in enumerate(lines, 1) if holds_data(line)}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache, partial
+from itertools import zip_longest
 from typing import IO, Any
 
 import numpy as np
@@ -60,9 +61,9 @@ def read_sample_sheet(
     require_choice("decimal", decimal, (None, ".", ","))
     wanted = pd.Index(samples)
     as_text = wanted.astype(str)
-    with reading(path) as file:
+    with reading(path, has_format_options=False) as file:
         rows = _rows(read_lines(file, sheet=None, encoding=None), header_line)
-        cells = pd.DataFrame(list(rows.values()), list(rows)).fillna("")
+        cells = pd.DataFrame(zip_longest(*rows.values(), fillvalue=""), columns=list(rows)).T
         is_sample = cells.isin(as_text) & (cells.index != header_line)[:, None]
         n_found = cells.where(is_sample).nunique()
         holders = list(n_found.index[n_found == n_found.max()])  # the columns that hold most samples
