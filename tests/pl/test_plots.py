@@ -404,3 +404,19 @@ def test_the_colours_of_a_trend_do_not_depend_on_its_unit(bulk):
         (image,) = pl.differential_expression(cohort, n=3, show=False).images
         colours.append(image.norm(image.get_array()).filled(0.5))
     np.testing.assert_allclose(*colours, atol=0.01)
+
+
+@pytest.mark.parametrize("plot", [pl.fractions, pl.fraction_intervals])
+def test_fractions_of_no_samples_are_refused(bulk, plot):
+    with pytest.raises(ValueError, match="no samples"):
+        plot(bulk[bulk.obs["group"] == "mistyped"], show=False)
+    assert not plt.get_fignums()
+
+
+def test_pca_refuses_a_colour_that_is_both_a_column_and_a_gene(reference):
+    both = reference.copy()
+    both.obs[GENE] = "mutated"
+    with pytest.raises(ValueError, match="both an obs column and a gene"):
+        pl.pca(both, color=GENE, show=False)
+    both.var_names = ["cell_type", *both.var_names[1:]]
+    assert pl.pca(both, show=False).get_legend() is not None

@@ -55,7 +55,7 @@ def components(content: Content, nodes: Sequence[str], width: int, gene: str | N
 
 
 def _without_column(adata: AnnData, gene: str | None) -> AnnData:
-    """Hide an ``obs`` column named like the gene, such as a mutation status, which the plot would show instead."""
+    """Hide an ``obs`` column named like the gene, such as a mutation status, which the plot would find ambiguous."""
     if gene not in adata.obs.columns:
         return adata
     without = adata.copy()

@@ -67,7 +67,7 @@ def fractions(
     >>> scsig.tl.blade(bulk, scsig.pp.reference_from_moments(log_mean, log_sd))
     >>> ax = scsig.pl.fractions(bulk, show=False)
     """
-    source = Source(bulk, modality)
+    source = _with_samples(bulk, modality)
     unexplained = unexplained and _has_unexplained_content(source, key)
     table = get.fractions(
         bulk, key=key, kind=kind or _stored_kind(source, key), unexplained=unexplained, modality=modality
@@ -152,7 +152,7 @@ def fraction_intervals(
     >>> scsig.tl.blade(bulk, scsig.pp.reference_from_moments(log_mean, log_sd))
     >>> ax = scsig.pl.fraction_intervals(bulk, show=False)
     """
-    source = Source(bulk, modality)
+    source = _with_samples(bulk, modality)
     options: dict[str, Any] = {"key": key, "kind": kind or _stored_kind(source, key), "modality": modality}
     options["parents"] = cell_types is not None and has_parents(source, key)
     table = get.fractions(bulk, **options)
@@ -206,6 +206,13 @@ def notes_on_unexplained(source: Source, key: str) -> list[str]:
     name = keys.slot(key, deconvolved.UNEXPLAINED)
     share = source.column(name).mean() if source.has_column(name) else 0
     return [f"without the unexplained {share:.0%} of the RNA"] if share >= 2 * _LEAST_VISIBLE_SHARE else []
+
+
+def _with_samples(bulk: Data, modality: str | None) -> Source:
+    source = Source(bulk, modality)
+    if not source.adata.n_obs:
+        raise ValueError("`bulk` has no samples to plot. If it is a subset, check how it was selected.")
+    return source
 
 
 def _has_unexplained_content(source: Source, key: str) -> bool:

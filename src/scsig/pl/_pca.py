@@ -47,6 +47,7 @@ def pca(
         A reference fitted by :func:`scsig.tl.fit_multilevel`.
     color
         An ``obs`` column of labels, by default the cell type, or a gene. Samples that did not measure it are grey.
+        A name that is both a column and a gene is refused.
     cell_types
         Decompose only the samples of these types or inner nodes.
     genes
@@ -69,10 +70,9 @@ def pca(
     """
     source = Source(adata, modality)
     catalogue = Catalogue.read(source, key)
+    if color:
+        _require_column_or_gene(catalogue, color)
     color = color or catalogue.cell_type_key
-    known = GeneIndex(catalogue.reference.genes, catalogue.reference.gene_ids)
-    if not source.has_column(color) and not len(known.select(color)[0]):
-        raise unknown_name("obs column or gene", color, [*source.adata.obs.columns, *source.adata.var_names])
     colouring = catalogue.groups(color, palette) if source.has_column(color) else catalogue.scaled_counts(color)[:, 0]
     components = _components_of(catalogue, catalogue.nodes(cell_types), genes, n_genes)
     own_figure, ax = ax is None, canvas.axes_of(ax)
@@ -148,6 +148,15 @@ def adjustment(
     for panel, (column, groups) in zip(axes[:, 1], colourings.items(), strict=True):
         canvas.add_legend(panel, canvas.dots(groups.among()), column)
     return canvas.finish(axes, own_figure=own_figure, show=show)
+
+
+def _require_column_or_gene(catalogue: Catalogue, color: str) -> None:
+    source, known = catalogue.source, GeneIndex(catalogue.reference.genes, catalogue.reference.gene_ids)
+    is_column, is_gene = source.has_column(color), len(known.select(color)[0]) > 0
+    if is_column and is_gene:
+        raise ValueError(f"{color!r} is both an obs column and a gene. Rename the column, and then ask for either.")
+    if not is_column and not is_gene:
+        raise unknown_name("obs column or gene", color, [*source.adata.obs.columns, *source.adata.var_names])
 
 
 def _components_of(
