@@ -161,6 +161,14 @@ def test_moments_keep_each_genes_own_spread():
     np.testing.assert_allclose(np.log1p(overdispersion), log_sd**2, rtol=0.01)
 
 
+def test_moments_claim_no_certainty_about_their_means():
+    log_sd = pd.DataFrame({"B": [0.2, 1.0], "T": [0.5, 0.1]}, ["first", "second"])
+    reference = pp.reference_from_moments(log_sd * 0 + 3, log_sd)
+    for posterior in map(get.posterior, (reference, get.compact_reference(reference))):
+        assert posterior[["sd", "study_sd"]].isna().all(axis=None)
+        np.testing.assert_allclose(posterior["mean"], 3)
+
+
 def test_a_signature_per_cell_gives_fractions_of_cells():
     signature = pd.DataFrame({"large": [900.0, 300, 0], "small": [0.0, 100, 200]}, ["a", "b", "c"])
     bulk = ad.AnnData(signature.sum(axis=1).to_frame("as many of each").T)

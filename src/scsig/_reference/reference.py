@@ -177,7 +177,7 @@ def load_reference(source: Source, key: str = keys.MULTILEVEL, nodes: Sequence[s
         genes=source.adata.var_names,
         cell_types=chosen,
         **{part: parts[part] for part in _ESSENTIAL},
-        origin=_origin(record),
+        origin=origin_of(record),
         own_variance=own_variance,
         study_offset=parts[STUDY_OFFSET],
         burst_share=parts.get(BURST_SHARE, np.zeros(parts[MEAN].shape)),
@@ -284,7 +284,7 @@ def read_fit_record(source: Source, key: str) -> Mapping[str, Any]:
     if "fit_id" not in record:
         raise KeyError(f"uns[{key!r}] is not a fitted reference. Run `scsig.{_MADE_BY}` first.")
     if fitted := record.get("fingerprints"):
-        origin = _origin(record)
+        origin = origin_of(record)
         call = _MADE_BY if origin == "counts" else f"pp.reference_from_{origin}"
         way_out = f"since uns[{key!r}] was fitted, so that result is stale. Please refit with `scsig.{call}`."
         if fitted["samples"] != _fingerprint(source):
@@ -321,7 +321,8 @@ def require_same_fit(source: Source, key: str, made_by: str) -> str:
     return str(fit["key"])
 
 
-def _origin(record: Mapping[str, Any]) -> Origin:
+def origin_of(record: Mapping[str, Any]) -> Origin:
+    """Tell what a reference was made from."""
     return record.get("origin", "counts" if record["n_studies"] else "moments")
 
 
