@@ -75,6 +75,28 @@ def test_without_the_option_the_unexplained_share_is_the_purity(tumours, referen
     assert rmse(bulk.obs["blade_unexplained"], tumours.obs["purity"]) < 0.12
 
 
+def test_a_warning_counts_the_samples_that_are_mostly_unexplained(tumours, reference):
+    with pytest.warns(UserWarning, match="Most of the RNA is unexplained") as caught:
+        shares = scsig.tl.blade(tumours, reference, purify=False, copy=True).obs["blade_unexplained"]
+    mostly = shares[shares > 0.5]
+    expected = f"in {len(mostly)} of 30 samples ({mostly.mean():.0%} on average in these): {mostly.index[0]!r}"
+    assert any(expected in str(warning.message) for warning in caught)
+
+
+def test_whoever_says_what_else_the_samples_hold_is_not_warned_of_it(tumours, reference, recwarn):
+    known = tumours.obs["purity"].to_frame("unexplained")
+    scsig.tl.blade(tumours, reference, malignant=True, purify=False, copy=True)
+    scsig.tl.blade(tumours, reference, known=known, purify=False, copy=True)
+    assert not [warning for warning in recwarn if "Most of the RNA" in str(warning.message)]
+    with pytest.warns(UserWarning, match="Most of the RNA"):
+        scsig.tl.blade(tumours, reference, known=known[:3], purify=False, copy=True)
+
+
+def test_kidney_tumours_do_not_pass_for_blood(real):
+    with pytest.warns(UserWarning, match=r"Most of the RNA is unexplained in \d+ of 66 samples"):
+        scsig.tl.blade(real("bed/cohorts/tcga_kich"), scsig.datasets.reference("blood"), purify=False, copy=True)
+
+
 def test_healthy_blood_has_no_tumour(real):
     for name in ("finotello", "hoek", "cmipb_2022"):
         bulk = real(f"bed/cohorts/{name}")

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .._arrays import Floats, Seed
 
 _NOTABLE_SHARE = 0.1
+_MOST = 0.5  # of a sample's RNA
 _WITH_ONLY_MARKERS = "from marker genes alone. Use a reference and a bulk of all genes, without `genes`"
 
 
@@ -215,6 +216,8 @@ def blade(
     composition = compose(amounts, lesson, components, content.of_types(len(cell_types)), known_totals, known_open)
     if is_unsaid:
         _warn_of_missing(aligned.borrowed, composition.whole[:, len(cell_types) :], lesson)
+    unexplained = pd.Series(composition.unexplained, source.adata.obs_names[cohort.rows])
+    _warn_of_mostly_unexplained(unexplained[np.isnan(known_open)], source.adata.n_obs)
     purified = None
     if purify:
         purified = Purified.empty(source.adata.shape, len(cell_types), per_sample=per_sample)
@@ -279,6 +282,15 @@ def _warn_of_missing(names: tuple[str, ...], shares: Floats, lesson: engine.Less
             "In these samples, cells that the reference lacks cannot be told for sure from a change of platform. They "
             f"may hold none of the RNA, or about {doubtful_share:.0%}. Pass `malignant=True` for tumours, or give the "
             "unexplained share in `known`."
+        )
+
+
+def _warn_of_mostly_unexplained(shares: pd.Series, n_samples: int) -> None:
+    if len(mostly := shares[shares > _MOST]):
+        warn(
+            f"Most of the RNA is unexplained in {len(mostly):,} of {n_samples:,} samples ({mostly.mean():.0%} on "
+            f"average in these): {listing(mostly.index)}. Their fractions sum to one, but describe only the rest. Use "
+            "a reference that has this tissue's cell types, or pass `malignant=True` for tumours."
         )
 
 
