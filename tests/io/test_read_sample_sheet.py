@@ -135,6 +135,18 @@ def test_rows_of_unequal_length_are_read_without_a_warning(read):
     assert read("Our cohort\nsample,group,age\na,WT,5\nb,KO\n") == GROUPS | {"age": [5, None]}
 
 
+def test_the_worksheet_that_lists_the_samples_is_read_beside_their_counts(tmp_path):
+    with pd.ExcelWriter(tmp_path / "sheet.xlsx", engine="openpyxl") as workbook:
+        pd.DataFrame({"a": [1, 2], "b": [3, 4]}, ["CD4", "CD8A"]).to_excel(workbook, sheet_name="counts")
+        pd.DataFrame(GROUPS, ["a", "b"]).to_excel(workbook, sheet_name="samples")
+    assert read_sample_sheet(tmp_path / "sheet.xlsx", ["a", "b"]).to_dict("list") == GROUPS
+
+
+def test_a_sheet_of_nothing_but_separators_is_called_empty(read):
+    with pytest.raises(ValueError, match="Every cell of the sheet is empty"):
+        read("|||\n|||\n")
+
+
 def test_a_workbook_of_two_tables_gets_advice_that_can_be_followed(tmp_path):
     with pd.ExcelWriter(tmp_path / "sheet.xlsx", engine="openpyxl") as workbook:
         for name in ("first", "second"):

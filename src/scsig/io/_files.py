@@ -67,11 +67,11 @@ def require_size(path: Path, limit: int, memory_per_byte: int) -> int:
     return size
 
 
-def read_lines(path: Path, *, sheet: str | None, encoding: str | None) -> list[str]:
-    """Return the lines of a text file, or those of a worksheet saved as text."""
+def read_lines(path: Path, *, sheet: str | None, encoding: str | None, row_names: Collection[str] = ()) -> list[str]:
+    """Return the lines of a text file, or of the worksheet with the ``row_names``. Without any, it needs numbers."""
     require_size(path, LARGEST_TABLE, memory_per_byte=8)  # Text, its lines and the parser's buffers exist side by side.
     if _is_workbook(path):
-        text = _worksheet(path, sheet).to_csv(sep="\t", header=False, index=False)
+        text = _worksheet(path, sheet, row_names).to_csv(sep="\t", header=False, index=False)
     else:
         with xopen(path, "rb", threads=0) as stream:
             data, named = stream.read() or b"\n", [codecs.lookup(encoding).name] if encoding else []
@@ -100,11 +100,12 @@ def _is_workbook(path: Path) -> bool:
         return stream.read(4) in (b"\xd0\xcf\x11\xe0", b"PK\x03\x04")
 
 
-def _worksheet(path: Path, sheet: str | None) -> pd.DataFrame:
+def _worksheet(path: Path, sheet: str | None, row_names: Collection[str]) -> pd.DataFrame:
     sheets = _sheets(path)
     n_numbers = {name: cells.apply(pd.to_numeric, errors="coerce").count() for name, cells in sheets.items()}
-    names = [sheet] if sheet else [name for name in sheets if n_numbers[name].max() > 1] or list(sheets)
-    if len(names) != 1 or (name := names[0]) not in sheets:  # Sheets without numbers, such as notes, do not count.
+    n_wanted = {name: own.map(_as_text).isin(row_names).sum() for name, own in sheets.items() if row_names} or n_numbers
+    names = [sheet] if sheet else [name for name in sheets if n_wanted[name].max() > 1] or list(sheets)
+    if len(names) != 1 or (name := names[0]) not in sheets:
         raise _FormatError(f"The workbook's filled sheets are {listing(sheets, 12)}.", "Pass one of them as `sheet`.")
     # A number that is formatted as a date is still that number. In a header or among genes, a date is a date.
     dates = sheets[name].map(lambda cell: not isinstance(cell, str | int | float)) & ((sheets[name] != "").cumsum() > 1)
@@ -113,7 +114,11 @@ def _worksheet(path: Path, sheet: str | None) -> pd.DataFrame:
             for part in set(workbook.namelist()) - {"xl/styles.xml"}:
                 copy.writestr(part, workbook.read(part))
         sheets[name] = sheets[name].mask(dates, _sheets(io.BytesIO(unformatted.getvalue()))[name])
-    return sheets[name].map(lambda x: str(x).removesuffix(".0") if type(x) is float else " ".join(str(x).splitlines()))
+    return sheets[name].map(_as_text)
+
+
+def _as_text(cell: object) -> str:
+    return str(cell).removesuffix(".0") if type(cell) is float else " ".join(str(cell).splitlines())
 
 
 def _sheets(file: Path | io.BytesIO) -> dict[str, pd.DataFrame]:

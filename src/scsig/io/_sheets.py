@@ -62,7 +62,7 @@ def read_sample_sheet(
     wanted = pd.Index(samples)
     as_text = wanted.astype(str)
     with reading(path, has_format_options=False) as file:
-        rows = _rows(read_lines(file, sheet=None, encoding=None), header_line)
+        rows = _rows(read_lines(file, sheet=None, encoding=None, row_names=set(as_text)), header_line)
         cells = pd.DataFrame(zip_longest(*rows.values(), fillvalue=""), columns=list(rows)).T
         is_sample = cells.isin(as_text) & (cells.index != header_line)[:, None]
         n_found = cells.where(is_sample).nunique()
@@ -95,7 +95,10 @@ def _rows(lines: list[str], header_line: int | None) -> dict[int, list[str]]:
     if header_line is not None and not (0 <= start < len(lines) and lines[start].strip('\t,; "')):
         raise ValueError(f"`header_line` must be a filled line between 1 and {len(lines)}.")
     sep = find_delimiter(first_lines(lines, start).values())
-    return {number: row for number, line in enumerate(lines[start:], start + 1) if any(row := split(line, sep))}
+    rows = {number: row for number, line in enumerate(lines[start:], start + 1) if any(row := split(line, sep))}
+    if not rows:
+        raise ValueError("Every cell of the sheet is empty.")
+    return rows
 
 
 def _find_header(cells: pd.DataFrame, rows: dict[int, list[str]], own: pd.Index, key: int) -> int:
