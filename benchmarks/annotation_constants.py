@@ -26,6 +26,7 @@ from _annotation_cases import (
     small_references,
     with_a_further_lineage,
 )
+from _annotation_tissues import TISSUES, tissues
 from _common import table, write_page
 from scipy import sparse
 from scipy.optimize import minimize
@@ -34,6 +35,7 @@ from scipy.special import expit
 from scsig._annotation import constants
 from scsig._annotation.confidence import Doubts, signs_of_absence
 from scsig._annotation.model import fit_model
+from scsig._annotation.unknown import signs_of_unknown
 from scsig._data.source import Source
 from scsig._reference.reference import load_reference
 from scsig.tl._annotate_inputs import subtypes_among
@@ -42,7 +44,9 @@ VARIED = "BACKGROUND SHIFT_VARIANCE SHARED_CHANGE TRUSTED_DIFFERENCE LEAST_FREQU
 SETTINGS = [{}] + [{name: getattr(constants, name) * factor} for name in VARIED.split() for factor in (0.5, 2)]
 # How much the known cells of a query count, against 1 for its missing cells. A missing type that has a close relative
 # in the reference counts for more, since users would not notice it. Most references lack no type, so those count more.
-COST_OF_A_FALSE_UNKNOWN, COST_OF_A_MISSED_RELATIVE, TIMES_COMPLETE = 6.5, 3, 5
+COST_OF_A_FALSE_UNKNOWN, COST_OF_A_MISSED_RELATIVE, TIMES_COMPLETE = 6.5, {"NK": 4.5, "alpha": 3, "beta": 3}, 5
+COST_IF_MISLABELLED = 0.25  # as a share of that of a false unknown. Little is lost with a wrong label.
+TIMES_TISSUE = dict.fromkeys(TISSUES, 1.5) | {"tumour stroma": 0.75}  # which has most of their cases
 TIMES_ONE_TYPE = 0.9  # for a query of a single type, known or missing
 TIMES_SMALL_REFERENCE, TIMES_SIBLINGS = 0.45, 2.5  # Small references are mostly used on siblings, and lack none.
 # For the confidence, a query with a missing type counts twice as much as a query of one known type. So in a query of
@@ -58,6 +62,7 @@ FITTED = ["UNKNOWN_WEIGHTS", "ABSENCE_WEIGHTS", "CONFIDENCE_WEIGHTS", "CONFLICT_
 ALONE = ["B", "NK", "alpha", "beta", *CLOSE_RELATIVES]
 SMALL_REFERENCES_DRAWN = {1: 2, 2: 6, 3: 2}  # for each pair of studies, by their number of groups
 FAMILIES = [{"CD4", "CD8", "NK"}, {"Mono", "DC"}]
+SHARE_OF_TISSUE_TYPES_ALONE = 0.5
 RANDOM_PANELS, MARKER_PANELS = (150, 300, 800), (100, 300)
 CD8_GENES = ["CD8A", "CD8B"]
 
@@ -84,7 +89,7 @@ class Run:
         model = fit_model(counts, *posterior, subtypes_among(genes), np.random.default_rng(seed))
         scored, around = model.scored_sample(), model.surroundings
         alike = [around.alike(scored, own) for own in (constants.LIKENESS_WEIGHT, constants.LOOSE_LIKENESS_WEIGHT)]
-        of_unknown = model.evidence(model.sample.state).signs(around.relatives)
+        of_unknown = signs_of_unknown(model.evidence(model.sample.state), around.relatives)
         return cls(case, scored.label, reference.cell_types, *alike, of_unknown, around.doubts(scored, alike[0]))
 
     def chance_of_unknown(self, of_unknown, of_absence):
@@ -104,13 +109,13 @@ class Run:
 
     @property
     def cost_of_a_miss(self):
-        return COST_OF_A_MISSED_RELATIVE if self.case.without in [("NK",), ("alpha",), ("beta",)] else 1
+        return COST_OF_A_MISSED_RELATIVE.get(self.case.without[0], 1) if self.case.without else 1
 
     @property
     def times_for_unknown(self):
         has_known = self.known_and_missing[0].any()
         # Resting blood has most of the cases, so the ordinary queries of other kinds count for more.
-        by_tissue = 2 if self.case.family in FEW_CASES and has_known else 1
+        by_tissue = TIMES_TISSUE.get(self.case.family, 2 if self.case.family in FEW_CASES and has_known else 1)
         if self.case.within:
             of_siblings = is_one_family(self.case) and not self.case.without
             return TIMES_SIBLINGS if of_siblings else by_tissue * TIMES_SMALL_REFERENCE
@@ -130,8 +135,9 @@ class Run:
         (known, missing), truth = self.known_and_missing, self.case.truth
         by_type = known / truth.map(truth.value_counts()).fillna(1).to_numpy()
         of_known, of_missing, by_type = (part / max(part.sum(), 1e-9) for part in (known, missing, by_type))
+        right = self.case.grouped(self.types[self.label].to_series()).to_numpy() == truth.to_numpy()
         costs = [
-            COST_OF_A_FALSE_UNKNOWN * (of_known + by_type) / 2,
+            COST_OF_A_FALSE_UNKNOWN * (of_known + by_type) / 2 * np.where(right, 1, COST_IF_MISLABELLED),
             of_missing * self.cost_of_a_miss,
         ]
         costs, steps = [own for own in costs if own.any()], (np.arange(CELLS_OF_A_CLASS) + 0.5) / CELLS_OF_A_CLASS
@@ -254,6 +260,22 @@ def small_cases():
                     yield further[random.integers(len(further))]
 
 
+def tissue_cases():
+    """Yield each solid tissue without each type, and some of its types alone and in small references."""
+    random = np.random.default_rng(0)
+    for case in tissues():
+        for name, lacking in left_out(case):
+            yield "a type", lacking
+            if random.random() < SHARE_OF_TISSUE_TYPES_ALONE:
+                yield "a type, alone", lacking.only(case.truth == name)
+                yield "one known type", case.only(case.truth == name)
+        smalls = list(small_references(case))
+        for small in (smalls[position] for position in random.permutation(len(smalls))[:2]):
+            further = list(with_a_further_lineage(case, small))
+            yield "nothing, small reference", small
+            yield "a lineage, small reference", further[random.integers(len(further))]
+
+
 def without_donors():
     """Return the cases of `kang` with a reference of one sample a type, whose profiles are less sure."""
     return [replace(case, source="kang, pooled") for case in cases() if case.source == "kang"]
@@ -327,8 +349,10 @@ def fitted_weights(complete, lacking, close):
     by_kind = np.array([run.times_for_unknown for run in runs])
     of_unknown, of_absence = weights_of_unknown(runs, np.where(is_complete, TIMES_COMPLETE, 1) * by_kind)
 
-    times = [TIMES_COMPLETE_FOR_CONFIDENCE] * len(complete) + [run.times_for_confidence for run in lacking + close]
-    labelled = [run.labelled((of_unknown, of_absence), to_fit=True) for run in runs + close]
+    # The confidence reads single cells, so it learns nothing from cells that were drawn from profiles.
+    complete, others = ([run for run in own if run.case.family not in TISSUES] for own in (complete, lacking + close))
+    times = [TIMES_COMPLETE_FOR_CONFIDENCE] * len(complete) + [run.times_for_confidence for run in others]
+    labelled = [run.labelled((of_unknown, of_absence), to_fit=True) for run in complete + others]
     return of_unknown, of_absence, *weights_of_confidence(labelled, np.array(times))
 
 
@@ -339,9 +363,10 @@ def training_runs():
     pancreas = [case for case in cases() if case.family == "pancreas"]
     coarser = [replace(case, labels=labels) for case in without_donors() for labels in ("own", "grouped", "coarse")]
     coarser += [replace(case, labels="myeloid as one") for case in grouped + without_donors()]
-    with_all_types = cases() + pancreas + 3 * grouped + finely_labelled() + simulated() + halves() + coarser
+    with_all_types = cases() + pancreas + 3 * grouped + finely_labelled() + simulated() + halves() + coarser + tissues()
     complete = [Run.of(case, seed) for seed, case in enumerate(2 * with_all_types)]
-    hard = [(name, Run.of(case, seed)) for seed, (name, case) in enumerate(2 * list(hard_cases()))]
+    named = chain(2 * list(hard_cases()), tissue_cases())
+    hard = [(name, Run.of(case, seed)) for seed, (name, case) in enumerate(named)]
     for seed, case in enumerate(chain(small_cases(), 2 * list(sibling_cases()))):
         hard.append((f"{'a lineage' if case.without else 'nothing'}, small reference", Run.of(case, seed)))
     close = [Run.of(case, seed) for seed, case in enumerate(chain(2 * list(close_cases()), panel_cases()))]

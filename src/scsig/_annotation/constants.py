@@ -27,9 +27,11 @@ LEAST_FREQUENCY = 0.02  # Added to each type's share of the cells, so that a rar
 LEAST_TYPICAL_DISTANCE = 250.0
 # Two types at this share of the typical distance have 37% of a change in expression in common, and nearer ones more.
 SHARED_CHANGE = 0.08
+NARROW = 0.25  # The breadth at which a query counts as being of one type by 37%.
 
 # Genes are not independent, so their summed log likelihoods overstate the evidence, and are multiplied by these.
 CELL_WEIGHT, STATE_WEIGHT = 0.35, 0.1  # For a cell under a type, and for a state under a type.
+PATTERN_WEIGHT = 600.0  # The log likelihood of a state under a type, for each unit of their correlation.
 LIKENESS_WEIGHT, LOOSE_LIKENESS_WEIGHT = 0.1, 0.03  # For a cell under a state. The less, the more states are alike.
 CAP = 3.0  # On a cell's count of one gene: this times one more than the highest type's expected count.
 
@@ -37,17 +39,17 @@ CAP = 3.0  # On a cell's count of one gene: this times one more than the highest
 SLACK = 0.5  # A log ratio that any two studies may show.
 SWITCH = 2.5  # The log range over the types from which a gene counts as switched on or off, and not merely tuned.
 MOST_CELLS_OF_EVIDENCE = 60.0  # A larger group's mean is no surer, since cells of one sample are not independent.
-# A state's evidence of being unknown, as log odds: weights on `unknown.Evidence.signs`. In each of the
+# A state's evidence of being unknown, as log odds: weights on `unknown.signs_of_unknown`. In each of the
 # tuples of weights, the first is the intercept.
-UNKNOWN_WEIGHTS = (-7.15, 12.21, 0.43, 1.2, 1.26, -0.54, 7.6, -0.61, 2.14, -0.45, 1.05, 2.22, 2.05, -4.67, -2.04)
+UNKNOWN_WEIGHTS = (-4.32, 5.52, 2.88, 1.38, -7.63, 0.23, 2.89, -0.44, -2.12, -2.44, 13.65, 1.53, 0.84, 2.89, 2.29)
 # The log odds that the reference lacks a cell's type: weights on `confidence.signs_of_absence`.
-ABSENCE_WEIGHTS = (5.87, 2.1, 1.5)
+ABSENCE_WEIGHTS = (5.89, 1.51, 1.81)
 
 # The log odds of a rival type against the label: weights on `Doubts.rivals`, and on `Doubts.conflict`.
-CONFIDENCE_WEIGHTS = (-1.22, 0.29, 0.25, 0.25, -3.8, 1.64, 3.23, 1.74, 0.88)
-CONFLICT_WEIGHTS = (-3.87, 11.19, -2.43, -3.52)
+CONFIDENCE_WEIGHTS = (-1.05, 0.22, 0.22, 0.32, -4.56, 3.31, 2.28, 0.64)
+CONFLICT_WEIGHTS = (-3.93, 11.14, -2.37, -3.57)
 # The log odds that a label's cells are of a relative that the reference lacks: weights on `signs_of_missing_relative`.
-MISSING_RELATIVE_WEIGHTS = (-6.47, -4.32, 10.43, 7.28, -1.87, -15.52)
+MISSING_RELATIVE_WEIGHTS = (-7.68, -4.81, 11.77, 7.97, -1.99, -12.73)
 TRACELESS_RELATIVE = 0.2  # The chance that a query of one type is of such a relative, with no sign of it.
 SMALLEST_LEAD = 15.0  # Added to the typical lead between two types, so that none is sure between look-alikes.
 TWIN_DISTANCE = 0.008  # Types that are closer than this share of the typical distance are much like a toss of a coin.

@@ -12,13 +12,11 @@ from scipy.special import expit
 
 from .._arrays import Floats, Ints
 from . import constants
+from .evidence import Evidence
 from .markers import exclusiveness
-from .relatives import Relatives
-from .states import Pools
-from .unknown import Evidence
+from .relatives import Relatives, narrowness
 
 _N_EXCLUSIVE_MARKERS = 5
-_NARROW = 0.25  # The breadth of a query at which the doubt about a traceless relative has fallen to 37%.
 
 
 def signs_of_missing_relative(labels: Evidence, n_cells: Ints, relatives: Relatives) -> Floats:
@@ -26,7 +24,7 @@ def signs_of_missing_relative(labels: Evidence, n_cells: Ints, relatives: Relati
     used, shortfall = n_cells > 0, labels.shortfall()
     signs = np.zeros((len(n_cells), 6), dtype=np.float32)
     signs[:, 0] = 1
-    signs[:, 1] = _breadth(replace(labels.pools, n_cells=n_cells[used, None].astype(float)), relatives)
+    signs[:, 1] = relatives.breadth(replace(labels.pools, n_cells=n_cells[used, None].astype(float)))
     signs[used, 2] = _share_lost(shortfall, labels.marker_height(), constants.N_DEFINING_GENES)
     signs[used, 3] = _share_lost(shortfall, exclusiveness(relatives.expected)[used], _N_EXCLUSIVE_MARKERS)
     signs[used, 4] = np.log(labels.size)  # Below 0, genes that the type does not make take up the cells' reads.
@@ -36,18 +34,8 @@ def signs_of_missing_relative(labels: Evidence, n_cells: Ints, relatives: Relati
 
 def chance_of_missing_relative(signs: Floats, weights: tuple[float, ...]) -> Floats:
     """Weigh the signs. Some relatives leave none, so a query of one type can never rule them all out."""
-    traceless = constants.TRACELESS_RELATIVE * np.exp(-((signs[:, 1] / _NARROW) ** 2))
+    traceless = constants.TRACELESS_RELATIVE * narrowness(signs[:, 1])
     return traceless + (1 - traceless) * expit(signs @ weights)
-
-
-def _breadth(labels: Pools, relatives: Relatives) -> float:
-    """Return how far apart the labels of two random cells are: 0 in a query of one type, and about 0.5 in blood.
-
-    It is measured on the cells, since those of one missing type may be shared out among types that are far apart.
-    """
-    by_chance, share = labels.noise(labels.mean) @ relatives.weight, labels.n_cells[:, 0] / labels.n_cells.sum()
-    apart = relatives.distances_among(labels.mean) - by_chance - by_chance[:, None]
-    return float(share @ np.clip(apart / relatives.typical, 0, 1) @ share)
 
 
 def _share_lost(shortfall: Floats, height: Floats, n_markers: int) -> Floats:

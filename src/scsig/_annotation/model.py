@@ -10,6 +10,7 @@ from .._arrays import Floats, Ints
 from . import constants
 from .calls import Calls, Tree
 from .confidence import Scored, Surroundings
+from .evidence import Evidence
 from .markers import ExclusiveMarkers, Markers
 from .missing_relative import signs_of_missing_relative
 from .profiles import Profiles, informative_genes, profiles_of
@@ -18,7 +19,7 @@ from .scoring import Scorer, scaled_counts
 from .shift import log_frequencies, match_states
 from .states import find_states, pool, variable_genes
 from .subtypes import Subtypes
-from .unknown import Evidence
+from .unknown import evidence_of_unknown
 
 _ADAPTATIONS = 4
 
@@ -108,9 +109,9 @@ def fit_model(
 
     scores = cell_scores(expected, match.scores[sample.state] + match.log_frequency)
     # Cells of an unknown type must not pull their closest type towards them.
-    known = 1 - sample.evidence(sample.state, scores, profiles, match.shift).unknown(relatives)[sample.state, None]
+    unknown = evidence_of_unknown(sample.evidence(sample.state, scores, profiles, match.shift), relatives)
     for _ in range(_ADAPTATIONS):
-        members = (softmax(scores, axis=1) * known).astype(np.float32)
+        members = (softmax(scores, axis=1) * (1 - unknown[sample.state, None])).astype(np.float32)
         adapted = relatives.adapted(capped, members * sample.weight[:, None])
         log_frequency = log_frequencies(members.sum(axis=0))
         scores = cell_scores(adapted, log_frequency)
@@ -126,7 +127,7 @@ def fit_model(
     of_labels = sample.evidence(np.unique(label, return_inverse=True)[1], scores, profiles, match.shift)
     surroundings = Surroundings(
         n_cells=(states.n_cells * sample.mean(chances, sample.state) + 1e-6).astype(np.float32),
-        unknown=evidence.unknown(relatives),
+        unknown=evidence_of_unknown(evidence, relatives),
         to_types=relatives.distances_of(evidence.pools.mean),
         relatives=relatives,
         markers=Markers.of(expected),

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._arrays import Floats, Ints
 from . import constants
+from .states import Pools
 
 _LONGEST_WAY = 0.65  # to a rival. A group that is farther along is mostly cells of that rival.
 _LEAST_DISTANCE = 5.0  # Types that are much closer than this differ only by noise, so any group lies between them.
@@ -34,15 +35,29 @@ class Relatives:
 
         A stimulus or a protocol changes related types alike: interferon changes all monocytes in much the same way. If
         each type followed only its own cells, two siblings would drift apart along whatever varies most among those
-        cells, and no longer stand for what the reference meant by them.
+        cells, and no longer stand for what the reference meant by them. In a narrow query all types share the change of
+        all cells, or a type without cells of its own would be drawn into its sibling's and take half of them.
 
         ``members`` is cells × types: how much each row of ``counts`` counts for each type.
         """
-        n_cells, floor = members.sum(axis=0)[:, None], constants.BACKGROUND
+        n_cells, floor = members.sum(axis=0)[:, None] + 1e-6, constants.BACKGROUND
+        observed, expected = members.T @ counts, n_cells * self.expected
         shared = np.exp(-self.distance / (constants.SHARED_CHANGE * self.typical))
         # Each type has one vote however common it is, or less if it has only a few cells.
         vote = shared / (n_cells.T + constants.REFERENCE_CELLS)
-        return self.expected * (vote @ (members.T @ counts) + floor) / (vote @ (n_cells * self.expected) + floor)
+        own = (vote @ observed + floor) / (vote @ expected + floor)
+        common = (observed + floor * n_cells).sum(axis=0) / (expected + floor * n_cells).sum(axis=0)
+        share = narrowness(self.breadth(Pools(observed / n_cells, n_cells, floor)))
+        return self.expected * own * (common / own) ** share
+
+    def breadth(self, labels: Pools) -> float:
+        """Return how far apart the labels of two random cells are: 0 in a query of one type, and about 0.5 in blood.
+
+        It is measured on the cells, since those of one missing type may be shared out among types that are far apart.
+        """
+        by_chance, share = labels.noise(labels.mean) @ self.weight, labels.n_cells[:, 0] / labels.n_cells.sum()
+        apart = _distances(labels.mean, labels.mean, self.weight) - by_chance - by_chance[:, None]
+        return float(share @ np.clip(apart / self.typical, 0, 1) @ share)
 
     def distinctness(self) -> Floats:
         """Return types × types: 0 for two types with one and the same profile, and 1 for any that are well apart."""
@@ -51,10 +66,6 @@ class Relatives:
     def distances_of(self, counts: Floats) -> Floats:
         """Return groups × types: how far groups × genes ``counts`` are from each type."""
         return _distances(counts, self.expected, self.weight)
-
-    def distances_among(self, counts: Floats) -> Floats:
-        """Return groups × groups: how far groups × genes ``counts`` are from one another."""
-        return _distances(counts, counts, self.weight)
 
     def way_to_rivals(self, to_types: Floats, own: Ints) -> Floats:
         """Return groups × types: the share of the way from its ``own`` type to each other at which a group lies.
@@ -72,6 +83,11 @@ class Relatives:
         to_own = np.take_along_axis(to_types, own[:, None], axis=1)
         ratio = (to_own + 2 * _LEAST_DISTANCE) / (self.distance[own] + 2 * _LEAST_DISTANCE)
         return np.clip(np.log(ratio), -_MOST_BLUR, _MOST_BLUR)
+
+
+def narrowness(breadth: Floats | float) -> Floats:
+    """Return how far a query counts as being of one type, from 1 down to 0."""
+    return np.exp(-((breadth / constants.NARROW) ** 2), dtype=np.float32)
 
 
 def _distances(first: Floats, second: Floats, weight: Floats) -> Floats:

@@ -12,12 +12,12 @@ from scipy.special import softmax
 from .._arrays import Floats
 from . import constants
 from .profiles import Profiles
-from .scoring import Scorer
 from .states import Pools
 
-_SWEEPS = 4
-_CANDIDATES = 5  # types that a state is compared with in full, which keeps many types cheap
+_SWEEPS = 3
+_CANDIDATES = 3  # types that a state is compared with in full, which keeps many types cheap
 _CELLS_OF_A_FULL_VOTE = 5
+_SHARPNESS = 1.5  # A power of the genes' weights. On an unknown platform, only the largest differences hold.
 
 
 @dataclass(frozen=True)
@@ -62,22 +62,38 @@ class Departure:
 def match_states(states: Pools, profiles: Profiles) -> Match:
     """Alternate between the states' types, the types' frequencies and the shift."""
     n_types, n_genes = profiles.counts.shape
-    shift, log_frequency = np.ones(n_genes, np.float32), log_frequencies(np.zeros(n_types))
+    shift, log_frequency, n_present = np.ones(n_genes, np.float32), log_frequencies(np.zeros(n_types)), 1.0
     floor = min(states.floor, constants.SHALLOW_BACKGROUND * float(states.mean.mean()))
     beside_each_type = Pools(states.mean[:, None], states.n_cells[:, None], floor)
     for _ in range(_SWEEPS):
         expected = profiles.counts * shift
-        candidates = np.argsort(-Scorer.of(expected, profiles.weight).scores(states.mean), axis=1)[:, :_CANDIDATES]
+        pattern = constants.PATTERN_WEIGHT * pattern_match(states.mean + floor, expected + floor, profiles.weight)
+        candidates = np.argsort(-pattern, axis=1)[:, :_CANDIDATES]
         departure = Departure.of(beside_each_type, expected[candidates], profiles.variance[candidates])
         fit = -constants.STATE_WEIGHT * departure.surprise() @ profiles.weight
         scores = np.repeat(fit.min(axis=1, keepdims=True), n_types, axis=1)
         np.put_along_axis(scores, candidates, fit, axis=1)
+        # Levels tell siblings apart best, but only once several types have shown the shift.
+        scores += (pattern - scores) / n_present**3
 
         cells = states.n_cells * softmax(scores + log_frequency, axis=1)
-        log_frequency = log_frequencies(cells.sum(axis=0))
-        vote = np.take_along_axis(votes(cells), candidates, axis=1).astype(np.float32)
+        log_frequency, vote = log_frequencies(cells.sum(axis=0)), votes(cells)
+        n_present, vote = max(float(vote.sum()), 1), np.take_along_axis(vote, candidates, axis=1).astype(np.float32)
         shift = shift_from(*(np.tensordot(vote, part) for part in departure.evidence_of_shift(shift)))[0]
     return Match(shift, scores - scores.max(axis=1, keepdims=True), log_frequency)
+
+
+def pattern_match(observed: Floats, expected: Floats, weight: Floats) -> Floats:
+    """Return groups × types: the correlation of their log counts, apart from what the average type explains.
+
+    Another platform shows only a part of any type's markers. By distance, its cells would go to whichever type has the
+    least to lose. A correlation asks only whether the genes that stand out are the type's.
+    """
+    scale, observed, expected = weight**_SHARPNESS, np.log(observed), np.log(expected)
+    common = np.linalg.qr(np.column_stack([scale, scale * expected.mean(axis=0)]))[0]
+    observed, expected = (part - part @ common @ common.T for part in (scale * observed, scale * expected))
+    observed, expected = (part / (np.linalg.norm(part, axis=1, keepdims=True) + 1e-6) for part in (observed, expected))
+    return observed @ expected.T
 
 
 def votes(cells: Floats) -> Floats:
