@@ -44,7 +44,8 @@ VARIED = "BACKGROUND SHIFT_VARIANCE SHARED_CHANGE TRUSTED_DIFFERENCE LEAST_FREQU
 SETTINGS = [{}] + [{name: getattr(constants, name) * factor} for name in VARIED.split() for factor in (0.5, 2)]
 # How much the known cells of a query count, against 1 for its missing cells. A missing type that has a close relative
 # in the reference counts for more, since users would not notice it. Most references lack no type, so those count more.
-COST_OF_A_FALSE_UNKNOWN, COST_OF_A_MISSED_RELATIVE, TIMES_COMPLETE = 6.5, {"NK": 4.5, "alpha": 3, "beta": 3}, 5
+COST_OF_A_FALSE_UNKNOWN, COST_OF_A_MISSED_RELATIVE, TIMES_COMPLETE = 6.5, 4.5, 5
+WITH_A_CLOSE_RELATIVE = [("NK",), ("alpha",), ("beta",)]
 COST_IF_MISLABELLED = 0.25  # as a share of that of a false unknown. Little is lost with a wrong label.
 TIMES_TISSUE = dict.fromkeys(TISSUES, 1.5) | {"tumour stroma": 0.75}  # which has most of their cases
 TIMES_ONE_TYPE = 0.9  # for a query of a single type, known or missing
@@ -53,7 +54,7 @@ TIMES_SMALL_REFERENCE, TIMES_SIBLINGS = 0.45, 2.5  # Small references are mostly
 # one type, being missing is taken to be at least as likely as being known. In a mixed query it is rare.
 TIMES_COMPLETE_FOR_CONFIDENCE, TIMES_MISSING_FOR_CONFIDENCE = 30, 2
 TIMES_SMALL_OR_PANEL_FOR_CONFIDENCE = 4  # for a small reference that lacks no type, or a query of few genes
-TIMES_MISSING_IN_PANCREAS = 12  # in a mixed query. These few cases stand for all missing siblings outside blood.
+TIMES_MISSING_IN_PANCREAS = 24  # in a mixed query. These few cases stand for all missing siblings outside blood.
 CELLS_OF_A_CLASS = 100
 FEW_CASES = ["stimulated PBMC", "cell lines", "pancreas", "simulated"]
 RIDGE_OF_UNKNOWN, RIDGE_OF_CONFIDENCE = 1.5e-4, 2e-6
@@ -109,7 +110,7 @@ class Run:
 
     @property
     def cost_of_a_miss(self):
-        return COST_OF_A_MISSED_RELATIVE.get(self.case.without[0], 1) if self.case.without else 1
+        return COST_OF_A_MISSED_RELATIVE if self.case.without in WITH_A_CLOSE_RELATIVE else 1
 
     @property
     def times_for_unknown(self):
@@ -171,7 +172,8 @@ class Run:
             subtype = np.zeros_like(subtype)
         doubts = Doubts(rivals[:, cells], conflict[:, cells], distinctness[cells], relative[cells], subtype[cells])
         group = groups[self.label[cells]]
-        return Labelled(doubts, 1 - unknown[cells], group[:, None] == groups, group == truth[cells], share)
+        right, missing = group == truth[cells], self.known_and_missing[1][cells]
+        return Labelled(doubts, 1 - unknown[cells], group[:, None] == groups, right, missing & ~right, share)
 
 
 @dataclass
@@ -180,6 +182,7 @@ class Labelled:
     known: np.ndarray  # the chance of not being unknown
     in_group: np.ndarray  # cells × types; which types count as the same answer as the label
     right: np.ndarray
+    missing: np.ndarray  # wrong, and of a type that the reference lacks
     share: float  # that each cell is of its query
 
     def confidence(self, weights):
@@ -192,17 +195,21 @@ class Labelled:
         return self.share * (self.confidence(weights) > CONFIDENT).sum()
 
     def loss_and_slope(self, of_rivals, of_conflict, of_relative):
+        """Only a rival explains the wrong label of a known cell. Any doubt will do for a cell of a missing type."""
         doubts = self.doubts
         rivals, conflict = doubts.odds_of_rivals(of_rivals), doubts.odds_of_conflict(of_conflict)
         total, relative = (rivals + conflict).sum(axis=1, keepdims=True), doubts.chance_of_relative(of_relative)
         of_group = ((rivals + conflict) * self.in_group).sum(axis=1, keepdims=True) / total
-        confidence = (self.known * (1 - relative) * of_group[:, 0]).clip(1e-6, 1 - 1e-6)
-        by_confidence = self.share / (~self.right - confidence)
-        by_odds = (by_confidence * self.known * (1 - relative))[:, None] * (self.in_group - of_group) / total
-        return -self.share * np.log(np.where(self.right, confidence, 1 - confidence)).sum(), np.r_[
+        present = self.known * (1 - relative)
+        confidence = present * of_group[:, 0]
+        chance = np.select([self.right, self.missing], [confidence, 1 - confidence], present - confidence) + 1e-6
+        by_group = self.share * np.where(self.right, -present, present) / chance
+        by_odds = by_group[:, None] * (self.in_group - of_group) / total
+        by_relative = self.share * np.where(self.missing, -confidence / chance, 1)
+        return -self.share * np.log(chance).sum(), np.r_[
             np.tensordot(doubts.rivals, by_odds * rivals * doubts.distinctness),
             np.tensordot(doubts.conflict, by_odds * conflict),
-            -by_confidence * confidence * expit(doubts.relative @ of_relative) @ doubts.relative,
+            by_relative * expit(doubts.relative @ of_relative) @ doubts.relative,
         ]
 
 

@@ -2,7 +2,7 @@
 
 A softmax of the scores would be far too sure: labels and platforms differ between studies in ways that no number of
 reads settles. What tells right from wrong is found in the states that a cell resembles: whether their cells got the
-same label, how far they lie from that type, and whether they look like no known type. The rest
+same label, whether they lie at that type or on the way to another, and whether they look like no known type. The rest
 is found in the cell itself: whether it shows its label's markers, and none of a rival's.
 A last doubt is shared by all cells of a label: see `missing_relative`. For cells of blood, `subtypes` adds to it.
 """
@@ -111,6 +111,7 @@ class Surroundings:
         of_type = self.n_cells.sum(axis=0) + 1
         nearby = softmax(constants.LIKENESS_WEIGHT * cells.of_states, axis=1) @ self.n_cells
         lead = np.take_along_axis(cells.of_types, cells.label[:, None], axis=1) - cells.of_types
+        to_types = alike @ self.to_types
         signs = [
             np.ones_like(lead),
             np.log(nearby / nearby.sum(axis=1, keepdims=True) + _STRAYS * of_type / of_type.sum()),
@@ -118,8 +119,9 @@ class Surroundings:
             np.log(cells.chances + _LEAST_CHANCE),
             np.clip(lead / self.typical_lead[cells.label], 0, _LONGEST_LEAD),
             # Adapting the profiles widens any lead, also a wrong one. These are measured on the reference as it was.
+            self.relatives.way_to_rivals(to_types, cells.label) ** 2,
             *self.markers.ways_to_rivals(cells.counts, cells.label, cells.weight),
-            self.relatives.blur_of_rivals(alike @ self.to_types, cells.label),
+            self.relatives.blur_of_rivals(to_types, cells.label),
         ]
         return np.array(signs, dtype=np.float32)
 

@@ -41,15 +41,15 @@ SWITCH = 2.5  # The log range over the types from which a gene counts as switche
 MOST_CELLS_OF_EVIDENCE = 60.0  # A larger group's mean is no surer, since cells of one sample are not independent.
 # A state's evidence of being unknown, as log odds: weights on `unknown.signs_of_unknown`. In each of the
 # tuples of weights, the first is the intercept.
-UNKNOWN_WEIGHTS = (-4.32, 5.52, 2.88, 1.38, -7.63, 0.23, 2.89, -0.44, -2.12, -2.44, 13.65, 1.53, 0.84, 2.89, 2.29)
+UNKNOWN_WEIGHTS = (-4.42, 5.54, 2.92, 1.42, -7.69, 0.21, 2.84, -0.44, -2.12, -2.23, 13.38, 1.45, 1.0, 2.76, 2.26)
 # The log odds that the reference lacks a cell's type: weights on `confidence.signs_of_absence`.
-ABSENCE_WEIGHTS = (5.89, 1.51, 1.81)
+ABSENCE_WEIGHTS = (5.85, 1.5, 1.8)
 
 # The log odds of a rival type against the label: weights on `Doubts.rivals`, and on `Doubts.conflict`.
-CONFIDENCE_WEIGHTS = (-1.05, 0.22, 0.22, 0.32, -4.56, 3.31, 2.28, 0.64)
-CONFLICT_WEIGHTS = (-3.93, 11.14, -2.37, -3.57)
+CONFIDENCE_WEIGHTS = (-0.8, 0.24, 0.11, 0.31, -3.49, 1.82, 2.64, 2.42, 0.59)
+CONFLICT_WEIGHTS = (-3.77, 10.33, -2.28, -3.27)
 # The log odds that a label's cells are of a relative that the reference lacks: weights on `signs_of_missing_relative`.
-MISSING_RELATIVE_WEIGHTS = (-7.68, -4.81, 11.77, 7.97, -1.99, -12.73)
+MISSING_RELATIVE_WEIGHTS = (-9.03, -5.05, 11.52, 9.62, -1.01, -6.46, -3.48)
 TRACELESS_RELATIVE = 0.2  # The chance that a query of one type is of such a relative, with no sign of it.
 SMALLEST_LEAD = 15.0  # Added to the typical lead between two types, so that none is sure between look-alikes.
 TWIN_DISTANCE = 0.008  # Types that are closer than this share of the typical distance are much like a toss of a coin.

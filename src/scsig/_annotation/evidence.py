@@ -7,8 +7,11 @@ import numpy as np
 from .._arrays import Floats, Ints
 from . import constants
 from .profiles import Profiles
-from .shift import Departure, shift_from, votes
+from .relatives import Relatives
+from .shift import Departure, pattern_match, shift_from, votes
 from .states import Pools
+
+_CELLS_OF_A_PRESENT_TYPE = 5.0
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,18 @@ class Evidence:
         variance = pools.noise(between) + shift_variance * (between / (between + pools.background)) ** 2
         size, purity = departure.size[:, 0], shares.max(axis=1)
         return cls(pools, size, closest, purity, profiles, shift, of_others, mixed, np.sqrt(variance))
+
+    def alone(self) -> Floats:
+        """Return 1 for a group with no other type in the query to show what the platform does, and less with more."""
+        present = np.minimum(np.bincount(self.closest, self.pools.n_cells[:, 0]) / _CELLS_OF_A_PRESENT_TYPE, 1)
+        return 1 / (1 + present.sum() - present[self.closest])
+
+    def match_and_lead(self, relatives: Relatives) -> tuple[Floats, Floats]:
+        """Return how well each group follows its type's pattern, and by how much better than any other type's."""
+        floor = self.pools.floor
+        matches = pattern_match(self.pools.mean + floor, relatives.expected + floor, relatives.weight)
+        is_own = self.closest[:, None] == np.arange(matches.shape[1])
+        return matches[is_own], matches[is_own] - np.where(is_own, -1, matches).max(axis=1)
 
     def marker_height(self) -> Floats:
         """Return groups × genes: how far each group's types stand above most other types."""

@@ -13,12 +13,11 @@ from .._arrays import Floats
 from . import constants
 from .evidence import Evidence
 from .relatives import Relatives
-from .shift import pattern_match
 
 _SDS_OF_A_SURE_COUNT = 1.5
 _FEW_MARKERS = 30.0  # A type whose markers' squared heights sum to less has too few to miss.
 _FEW_CELLS, _DOUBT_OF_FEW_CELLS = 13.0, 0.6
-_CELLS_OF_A_PRESENT_TYPE, _CELLS_OF_A_SURE_WAY = 5.0, 10.0
+_CELLS_OF_A_SURE_WAY = 10.0
 _HEIGHT_OF_A_FULL_MARKER = 2.0
 _SHARPNESS_OF_A_CORE = 30.0  # The log of a group's weight in its label's core, for each unit of its pattern's match.
 _EDGE_OF_A_CORE = 0.15  # A group that lacks this share of the core's markers still belongs to it by 37%.
@@ -32,10 +31,7 @@ def evidence_of_unknown(groups: Evidence, relatives: Relatives) -> Floats:
 def signs_of_unknown(groups: Evidence, relatives: Relatives) -> Floats:
     """Return groups × signs, in the order of `constants.UNKNOWN_WEIGHTS`."""
     n_cells, closest, height = groups.pools.n_cells[:, 0], groups.closest, groups.marker_height()
-    shortfall, same_label = groups.shortfall(), closest[:, None] == closest
-    # Only the query's other types can show what the platform does. Without any, this is 1.
-    present = np.minimum(np.bincount(closest, n_cells) / _CELLS_OF_A_PRESENT_TYPE, 1)
-    alone = 1 / (1 + present.sum() - present[closest])
+    shortfall, same_label, alone = groups.shortfall(), closest[:, None] == closest, groups.alone()
 
     # k-means gathers damaged cells into small groups, so only part of a small group's excess is believed.
     lack, is_small = _share_lacked(shortfall - groups.sd / 2, height), 1 / (1 + (n_cells / _FEW_CELLS) ** 4)
@@ -49,7 +45,7 @@ def signs_of_unknown(groups: Evidence, relatives: Relatives) -> Floats:
     ways = np.sort(relatives.way_to_rivals(relatives.distances_of(groups.pools.mean), closest), axis=1)
     way_to_two = ways[:, -2] * n_cells / (n_cells + _CELLS_OF_A_SURE_WAY)
 
-    match, lead = _match_and_lead(groups, relatives)
+    match, lead = groups.match_and_lead(relatives)
     core = softmax(np.where(same_label, _SHARPNESS_OF_A_CORE * match + np.log(n_cells), -np.inf), axis=1)
     lack_of_core = _share_lacked(_shortfall_from(core, groups), height)
 
@@ -92,14 +88,6 @@ def _foreign_genes(groups: Evidence) -> tuple[Floats, Floats]:
     is_switch = 1 / (1 + (constants.SWITCH / np.maximum(highest - lowest, 1e-3)) ** 4)
     excess = np.minimum(groups.observed(), highest) - groups.logged(groups.mixed) - 0.75 * groups.sd - constants.SLACK
     return _log_excess(is_switch * excess), is_switch
-
-
-def _match_and_lead(groups: Evidence, relatives: Relatives) -> tuple[Floats, Floats]:
-    """Return how well each group follows its type's pattern, and by how much better than any other type's."""
-    floor = groups.pools.floor
-    matches = pattern_match(groups.pools.mean + floor, relatives.expected + floor, relatives.weight)
-    is_own = groups.closest[:, None] == np.arange(matches.shape[1])
-    return matches[is_own], matches[is_own] - np.where(is_own, -1, matches).max(axis=1)
 
 
 def _shortfall_from(core: Floats, groups: Evidence) -> Floats:
