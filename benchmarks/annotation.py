@@ -39,6 +39,7 @@ from _annotation_cases import (
     twins,
     with_a_further_lineage,
 )
+from _annotation_tissues import CELLS_OF_A_TYPE, ONE_STUDY, STUDIES, tissues
 from _annotators import N_MARKERS, PEERS, VERSIONS, log_normalised
 from _common import ROOT, table, write_page
 from sklearn.decomposition import PCA
@@ -189,6 +190,17 @@ def unknown_rates(case):
             "of those cells, alone": (alone["scsig_cell_type"] == "unknown").mean(),
             "confidently misnamed, alone": confidently_named(alone).mean(),
         }
+
+
+def in_a_solid_tissue(case):
+    """Return the accuracy of each method, and how the cells of a type fare if the reference lacks it."""
+    calls = pd.concat(lacking.annotate()[lacking.known_and_missing()[1]] for _, lacking in left_out(case))
+    return dict(recalls_of(case).mean()[["scsig", "scsig, never unknown", *PEERS]]) | {
+        "data": case.family,
+        "one label for all": 1 / case.truth.nunique(),
+        "missing type: unknown": (calls["scsig_cell_type"] == "unknown").mean(),
+        "missing type: confidently misnamed": confidently_named(calls).mean(),
+    }
 
 
 def without_standards(case):
@@ -470,6 +482,17 @@ type's name at a confidence above {CONFIDENT}. "Alone" is a query of the missing
 label by default.
 """,
         table(unknown.groupby(["data", "left out"], sort=False).mean().reset_index(), index=False),
+        f"""
+## Solid tissues
+
+These cells are simulated, {CELLS_OF_A_TYPE} of each type, from the measured profiles of real studies. So the
+differences between types and studies are real, and the cells are cleaner than real ones. The rows
+{", ".join(STUDIES)} are means over all pairs of their studies. The rows {", ".join(ONE_STUDY)} have one study each,
+with a simulated platform. The first columns are balanced accuracy. For the last two, each type is left out of the
+reference in turn, for one seed. The weights that decide "unknown" were fitted on these cases among others, and
+[another page](annotation_constants.md) holds each tissue out.
+""",
+        table(pd.DataFrame(map(in_a_solid_tissue, tissues())).groupby("data", sort=False).mean()),
         """
 ## Missing close relatives
 

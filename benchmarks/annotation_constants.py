@@ -308,8 +308,10 @@ def panel_cases():
         yield from (marker_panel(case, n_genes) for n_genes in MARKER_PANELS)
 
 
-def weights_of_unknown(runs, times):
+def weights_of_unknown(complete, lacking):
     """Fit the states' and the cells' weights together, with a slight pull on those of the standardised signs."""
+    runs = complete + lacking
+    times = [TIMES_COMPLETE * run.times_for_unknown for run in complete] + [run.times_for_unknown for run in lacking]
     alike, loose, missing, costs = zip(*(run.examples for run in runs), strict=True)
     alike, loose, missing = sparse.block_diag(alike, "csr"), sparse.block_diag(loose, "csr"), np.concatenate(missing)
     costs = np.concatenate([own * cost for own, cost in zip(times, costs, strict=True)])
@@ -351,10 +353,7 @@ def weights_of_confidence(examples, times):
 
 def fitted_weights(complete, lacking, close):
     """Fit the tuples. The confidence is for a user whose reference mostly has the types of the cells."""
-    runs = complete + lacking
-    is_complete = np.arange(len(runs)) < len(complete)
-    by_kind = np.array([run.times_for_unknown for run in runs])
-    of_unknown, of_absence = weights_of_unknown(runs, np.where(is_complete, TIMES_COMPLETE, 1) * by_kind)
+    of_unknown, of_absence = weights_of_unknown(complete, lacking)
 
     # The confidence reads single cells, so it learns nothing from cells that were drawn from profiles.
     complete, others = ([run for run in own if run.case.family not in TISSUES] for own in (complete, lacking + close))
@@ -378,6 +377,19 @@ def training_runs():
         hard.append((f"{'a lineage' if case.without else 'nothing'}, small reference", Run.of(case, seed)))
     close = [Run.of(case, seed) for seed, case in enumerate(chain(2 * list(close_cases()), panel_cases()))]
     return complete, hard, close
+
+
+def unknown_in_a_tissue(tissue, complete, hard):
+    """Return how many known and missing cells are called unknown, with the weights in use and without that tissue."""
+    others = ([run for run in own if run.case.family != tissue] for own in (complete, [run for _, run in hard]))
+    in_use, held_out = (constants.UNKNOWN_WEIGHTS, constants.ABSENCE_WEIGHTS), weights_of_unknown(*others)
+    whole = [run for run in complete if run.case.family == tissue]
+    lacking = [run for name, run in hard if run.case.family == tissue and name == "a type"]
+    return {
+        name + suffix: np.mean([run.unknown(weights)[run.known_and_missing[part]].mean() for run in runs])
+        for part, (name, runs) in enumerate({"of known cells": whole, "of a missing type": lacking}.items())
+        for suffix, weights in {"": in_use, ", held out": held_out}.items()
+    }
 
 
 def main():
@@ -439,8 +451,8 @@ def main():
 The constants of `tl.annotate` were chosen on the data of the [accuracy benchmark](annotation.md). In the "held out"
 columns, each pair of studies is scored with constants chosen on the other pairs alone. The weights that decide
 "unknown" and those of the confidence are refitted (also on simulated types, halves of studies, subclustered labels,
-small references and panels of few genes), and the best of {len(SETTINGS)} settings of the model is taken:
-the shipped one, or one of {len(VARIED.split())} constants halved or doubled. The form of the model was designed with
+small references, panels of few genes and solid tissues), and the best of {len(SETTINGS)} settings of the model is
+taken: the shipped one, or one of {len(VARIED.split())} constants halved or doubled. The form of the model was designed with
 all the data in view, and a PBMC study is in several pairs, so a new tissue may still do worse. The standards
 for missing subtypes of blood are not held out here, and their constants were chosen on all pairs.
 The [accuracy benchmark](annotation.md#missing-close-relatives) refits them without each pair.
@@ -459,6 +471,14 @@ In the row "mostly missing", about four fifths of the query are of the dropped l
 one to three groups of types, and its query has only those, or one further lineage or common type.
 """,
         table(pd.DataFrame(rates).groupby(["data", "left out"], sort=False).mean().reset_index(), index=False),
+        """
+The same for the [simulated cells of solid tissues](annotation.md#solid-tissues), with each tissue held out. Known cells
+are counted with a complete reference. Some studies serve in two rows: brain shares one with cortex, and tumour stroma
+with nephron and airway.
+""",
+        table(
+            pd.DataFrame({name: unknown_in_a_tissue(name, complete, hard) for name in TISSUES}).T.rename_axis("data")
+        ),
         f"""
 The share of cells whose label's group has a confidence above {CONFIDENT}, in a query of nothing but a type that the
 reference lacks. These are means over all references that have the type.

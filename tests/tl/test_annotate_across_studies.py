@@ -166,6 +166,11 @@ def test_cd4_cells_keep_their_label_when_annotated_alone(blood):
     assert (alone == groups(annotated(cells, reference)["scsig_cell_type"][cd4])).mean() > 0.95
 
 
+def test_classical_monocytes_keep_their_kind_when_annotated_alone(blood):
+    calls = annotated(only(blood["pbmc3k"][0], ["CD14+ Mono"]), blood["kang"][1])
+    assert (calls["scsig_cell_type"] == "CD14+ Monocytes").mean() > 0.9
+
+
 @pytest.mark.parametrize("depth", [100, 30])
 def test_shallow_cells_of_mostly_one_type(blood, depth):
     cells, reference, random = blood["pbmc3k"][0], blood["kang"][1], np.random.default_rng(0)
