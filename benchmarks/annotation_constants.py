@@ -452,9 +452,9 @@ The constants of `tl.annotate` were chosen on the data of the [accuracy benchmar
 columns, each pair of studies is scored with constants chosen on the other pairs alone. The weights that decide
 "unknown" and those of the confidence are refitted (also on simulated types, halves of studies, subclustered labels,
 small references, panels of few genes and solid tissues), and the best of {len(SETTINGS)} settings of the model is
-taken: the shipped one, or one of {len(VARIED.split())} constants halved or doubled. The form of the model was designed with
-all the data in view, and a PBMC study is in several pairs, so a new tissue may still do worse. The standards
-for missing subtypes of blood are not held out here, and their constants were chosen on all pairs.
+taken: the shipped one, or one of {len(VARIED.split())} constants halved or doubled. The form of the model was
+designed with all the data in view, and a PBMC study is in several pairs, so a new tissue may still do worse.
+The standards for missing subtypes of blood are not held out here, and their constants were chosen on all pairs.
 The [accuracy benchmark](annotation.md#missing-close-relatives) refits them without each pair.
 
 `pbmc3k` and `kang` count naive CD8 cells as CD4. So to fit the confidence, their CD4 cells with two or more reads of
