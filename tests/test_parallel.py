@@ -4,6 +4,9 @@ import os
 import subprocess
 import sys
 
+import pytest
+from threadpoolctl import ThreadpoolController
+
 PACKAGE = {
     "__init__.py": "",
     "constants.py": "STEP = 1",
@@ -60,3 +63,23 @@ def in_another_thread(own_setting=None):
 print(threads_used(), in_another_thread(), threads_used(1), in_another_thread(), in_another_thread(3), threads_used(2))
 """
     assert run(script, NUMBA_NUM_THREADS="4") == "4 4 1 1 3 2"
+
+
+def test_matrix_products_stay_on_one_thread_until_the_last_call_ends():
+    script = """
+import numpy
+from threadpoolctl import ThreadpoolController
+from scsig._parallel import map_blocks, one_blas_thread
+
+blas = ThreadpoolController().select(user_api="blas")
+blas.limit(limits=3)
+counts = lambda block=None: {library["num_threads"] for library in blas.info()}
+in_blocks, after_blocks = set.union(*map_blocks(counts, 4, 1)), counts()
+with one_blas_thread:
+    map_blocks(counts, 4, 1)
+    while_another_runs = counts()
+print(in_blocks, after_blocks, while_another_runs, counts())
+"""
+    if not ThreadpoolController().select(user_api="blas").info():
+        pytest.skip("This linear algebra library has no setting for its threads.")
+    assert run(script) == "{1} {3} {1} {3}"

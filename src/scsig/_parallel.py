@@ -9,13 +9,14 @@ import gc
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import wraps
+from contextlib import ExitStack, contextmanager
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.extending import overload
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from ._sources import fingerprint
@@ -86,6 +87,36 @@ def thread_count() -> int:
     return 1 if count == default and threading.current_thread() is not threading.main_thread() else count
 
 
+class _OneBlasThread:
+    """Keep matrix products on the calling thread. Their own threads fight ours, and stall on a busy machine.
+
+    The setting is for the whole process, so of several calls that overlap, the last to leave restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._n_users, self._restore = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._n_users:
+                self._restore.enter_context(_blas().limit(limits=1))
+            self._n_users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._n_users -= 1
+            if not self._n_users:
+                self._restore.close()
+
+
+one_blas_thread = _OneBlasThread()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
 def blocks(n_items: int, block_size: int) -> list[slice]:
     """Cut ``range(n_items)`` into consecutive slices."""
     return [slice(start, min(start + block_size, n_items)) for start in range(0, n_items, block_size)]
@@ -107,7 +138,7 @@ def map_blocks(
     outcomes = []
     pool = ThreadPoolExecutor(thread_count())
     try:
-        with progress(n_items, description) as bar:
+        with one_blas_thread, progress(n_items, description) as bar:
             for part, outcome in zip(parts, pool.map(work, parts), strict=True):
                 outcomes.append(outcome)
                 bar.update(part.stop - part.start)

@@ -16,7 +16,7 @@ from .._data.groups import find_groups
 from .._data.messages import listing, warn
 from .._data.scale import ValueRange, require_counts
 from .._data.source import Data, Source
-from .._parallel import map_blocks
+from .._parallel import map_blocks, one_blas_thread
 from .._reference.reference import Reference, load_reference
 from ._annotate_inputs import as_rows, read_cells, sample_cells, stream_cells, subtypes_among, usable_genes
 from ._annotate_result import name_cells, summarise, supporting_genes
@@ -122,13 +122,13 @@ def annotate(
     if not filled.all():
         sampled, counts = sampled[filled], counts[filled]
     tree, subtypes = _tree_of(fit), subtypes_among(fit.genes[genes.reference])
-    model = fit_model(counts, fit.mean[genes.reference], fit.own_variance[genes.reference], subtypes, random)
-
-    if clusters is None:
-        calls = _label_cells(model, matrix, genes.data, tree)
-    else:
-        seen, group = np.unique(cluster[sampled], return_inverse=True)
-        calls = model.label_groups(group, tree).take(pd.Index(seen).get_indexer(cluster))
+    with one_blas_thread:
+        model = fit_model(counts, fit.mean[genes.reference], fit.own_variance[genes.reference], subtypes, random)
+        if clusters is None:
+            calls = _label_cells(model, matrix, genes.data, tree)
+        else:
+            seen, group = np.unique(cluster[sampled], return_inverse=True)
+            calls = model.label_groups(group, tree).take(pd.Index(seen).get_indexer(cluster))
     if (empty := np.isnan(calls.unknown) & (cluster >= 0)).any():
         warn(f"These cells have no count of any shared gene, and no label: {listing(source.adata.obs_names[empty])}.")
 
