@@ -159,7 +159,7 @@ def drawn(path, patterns, seed, is_another_study=False):
     rates = rates[rows] * random.gamma(GAMMA_SHAPE, size=(len(rows), len(genes)))
     counts = random.poisson(rates * (DEPTH * random.lognormal(0, 0.4, len(rows)) / rates.sum(axis=1))[:, None])
     obs = pd.DataFrame({"cell_type": np.repeat(list(patterns), CELLS_OF_A_TYPE), "study": path}).rename(index=str)
-    return ad.AnnData(sparse.csr_array(counts.astype(np.float32)), obs, profiles.var.iloc[genes, :0])
+    return ad.AnnData(sparse.csr_matrix(counts.astype(np.float32)), obs, profiles.var.iloc[genes, :0])
 
 
 @cache

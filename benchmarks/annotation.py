@@ -431,7 +431,7 @@ which makes finer ones. |
 scsig's constants, one set for all tissues, were chosen on these same data, and the peers were not tuned.
 [Another page](annotation_constants.md) has the figures with constants chosen without the scored pair. The references
 are far smaller than the atlases that CellTypist is made for, and it is not meant to learn from sorted bulk samples.
-The pancreas data has 1,000 genes and few cells of its rare types.
+The pancreas data has 1,000 genes, none of them an islet hormone, and few cells of its rare types.
 """,
         table(pairs.groupby("data", sort=False).mean()),
         f"""
