@@ -171,15 +171,25 @@ def test_classical_monocytes_keep_their_kind_when_annotated_alone(blood):
     assert (calls["scsig_cell_type"] == "CD14+ Monocytes").mean() > 0.9
 
 
-@pytest.mark.parametrize("depth", [100, 30])
-def test_shallow_cells_of_mostly_one_type(blood, depth):
-    cells, reference, random = blood["pbmc3k"][0], blood["kang"][1], np.random.default_rng(0)
-    cd4 = groups(cells.obs["cell_type"]) == "CD4"
+def shallow_and_mostly_cd4(cells, depth):
+    cd4, random = groups(cells.obs["cell_type"]) == "CD4", np.random.default_rng(0)
     cells = cells[cd4 | (random.random(cells.n_obs) < 0.1 * cd4.sum() / (~cd4).sum())].copy()
     counts = cells.X.toarray().astype(int)
     cells.X = random.binomial(counts, np.minimum(depth / counts.sum(axis=1, keepdims=True), 1))
+    return cells
+
+
+@pytest.mark.parametrize("depth", [100, 30])
+def test_shallow_cells_of_mostly_one_type(blood, depth):
+    cells, reference = shallow_and_mostly_cd4(blood["pbmc3k"][0], depth), blood["kang"][1]
     truth, labels = groups(cells.obs["cell_type"]), groups(annotated(cells, reference)["scsig_cell_type"])
     assert (labels == truth).mean() > (truth == "CD4").mean() > 0.9
+
+
+def test_shallow_cells_keep_their_type_under_a_reference_from_another_platform(blood, real):
+    calls = annotated(shallow_and_mostly_cd4(blood["pbmc3k"][0], 100), fitted(real("cells/hao")))
+    of_cd4 = calls["scsig_cell_type"][groups(calls["cell_type"]) == "CD4"]
+    assert of_cd4.isin(["T cells CD4 conv", "Tregs"]).mean() > 0.9
 
 
 @pytest.mark.parametrize("lineage", ["B", "Myeloid", "NK"])

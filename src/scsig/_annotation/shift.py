@@ -12,6 +12,7 @@ from scipy.special import softmax
 from .._arrays import Floats
 from . import constants
 from .profiles import Profiles
+from .scoring import Scorer
 from .states import Pools
 
 _SWEEPS = 3
@@ -65,16 +66,19 @@ def match_states(states: Pools, profiles: Profiles) -> Match:
     shift, log_frequency, n_present = np.ones(n_genes, np.float32), log_frequencies(np.zeros(n_types)), 1.0
     floor = min(states.floor, constants.SHALLOW_BACKGROUND * float(states.mean.mean()))
     beside_each_type = Pools(states.mean[:, None], states.n_cells[:, None], floor)
+    # In shallow cells a pattern rests on the few abundant genes, which differ more between platforms than types.
+    trust = (floor / states.floor) ** 2
     for _ in range(_SWEEPS):
         expected = profiles.counts * shift
         pattern = constants.PATTERN_WEIGHT * pattern_match(states.mean + floor, expected + floor, profiles.weight)
-        candidates = np.argsort(-pattern, axis=1)[:, :_CANDIDATES]
+        by_counts = states.n_cells * Scorer.of(expected, profiles.weight).scores(states.mean)
+        candidates = np.argsort(-trust * pattern - (1 - trust) * by_counts, axis=1)[:, :_CANDIDATES]
         departure = Departure.of(beside_each_type, expected[candidates], profiles.variance[candidates])
         fit = -constants.STATE_WEIGHT * departure.surprise() @ profiles.weight
         scores = np.repeat(fit.min(axis=1, keepdims=True), n_types, axis=1)
         np.put_along_axis(scores, candidates, fit, axis=1)
         # Levels tell siblings apart best, but only once several types have shown the shift.
-        scores += (pattern - scores) / n_present**3
+        scores += (pattern - scores) * trust / n_present**3
 
         cells = states.n_cells * softmax(scores + log_frequency, axis=1)
         log_frequency, vote = log_frequencies(cells.sum(axis=0)), votes(cells)
