@@ -93,12 +93,12 @@ class Run:
         of_unknown = signs_of_unknown(model.evidence(model.sample.state), around.relatives)
         return cls(case, scored.label, reference.cell_types, *alike, of_unknown, around.doubts(scored, alike[0]))
 
-    def chance_of_unknown(self, of_unknown, of_absence):
+    def chance_of_absence(self, of_unknown, of_absence):
         of_states = expit(self.signs_of_unknown @ of_unknown)
         return expit(of_absence @ signs_of_absence(self.alike @ of_states, self.loosely_alike @ of_states))
 
     def unknown(self, weights):
-        return self.chance_of_unknown(*weights[:2]) > 0.5
+        return self.doubts.chance_of_unknown(self.chance_of_absence(*weights[:2]), weights[4]) > 0.5
 
     def accuracy(self, weights):
         labels = np.where(self.unknown(weights), "unknown", self.types[self.label])
@@ -163,9 +163,11 @@ class Run:
     def labelled(self, weights, to_fit=False):
         """Return the scored cells that are not called unknown. Kinds of monocyte count where both studies name them."""
         groups, truth, scored = self.answers_to_fit if to_fit else self.answers
-        cells, unknown = np.flatnonzero(scored), self.chance_of_unknown(*weights[:2])
+        cells, unknown = np.flatnonzero(scored), self.chance_of_absence(*weights[:2])
         if to_fit:
             cells = cells[:: len(cells) // (CELLS_OF_A_CLASS if self.case.without else CELLS_TO_CALIBRATE_ON) + 1]
+        else:
+            unknown = self.doubts.chance_of_unknown(unknown, weights[4])
         share, cells = 1 / max(len(cells), 1), cells[unknown[cells] <= 0.5]
         rivals, conflict, distinctness, relative, subtype = vars(self.doubts).values()
         if to_fit:  # The weights must also serve tissues that have no standards.
@@ -382,7 +384,8 @@ def training_runs():
 def unknown_in_a_tissue(tissue, complete, hard):
     """Return how many known and missing cells are called unknown, with the weights in use and without that tissue."""
     others = ([run for run in own if run.case.family != tissue] for own in (complete, [run for _, run in hard]))
-    in_use, held_out = (constants.UNKNOWN_WEIGHTS, constants.ABSENCE_WEIGHTS), weights_of_unknown(*others)
+    in_use = [getattr(constants, name) for name in FITTED]
+    held_out = [*weights_of_unknown(*others), *in_use[2:]]  # The confidence is not fitted on these tissues.
     whole = [run for run in complete if run.case.family == tissue]
     lacking = [run for name, run in hard if run.case.family == tissue and name == "a type"]
     return {

@@ -201,6 +201,13 @@ def test_a_missing_lineage_of_blood_is_unknown(blood, lineage):
     assert unknown[truth.isin(BLOOD) & (truth != lineage)].mean() <= 0.03
 
 
+def test_a_missing_lineage_on_its_own_is_unknown(blood):
+    cells, labelled = blood["kang"][0], blood["pbmc3k"][0]
+    reference = fitted(labelled[groups(labelled.obs["cell_type"]) != "B"])
+    calls = annotated(cells[groups(cells.obs["cell_type"]) == "B"], reference)
+    assert (calls["scsig_cell_type"] == "unknown").mean() >= 0.8
+
+
 def confidently_named(calls):
     return (calls["scsig_cell_type"] != "unknown") & (calls["scsig_confidence"] > 0.8)
 

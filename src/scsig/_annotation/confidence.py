@@ -54,6 +54,12 @@ class Doubts:
         """Return each cell's chance of being of either kind of missing relative."""
         return 1 - (1 - chance_of_missing_relative(self.relative, weights)) * (1 - self.subtype)
 
+    def chance_of_unknown(self, absent: Floats, of_relative: Weights) -> Floats:
+        """Join the chance that the cells' states are of an ``absent`` type with that of an all but certain relative."""
+        relative = self.chance_of_relative(of_relative)
+        certain = relative / (relative + constants.ODDS_OF_A_CERTAIN_RELATIVE * (1 - relative))
+        return 1 - (1 - absent) * (1 - certain)
+
     def odds_of_rivals(self, weights: Weights) -> Floats:
         """Return cells × types odds against the label. Between twins every sign is noise, and the odds are even."""
         return np.exp(np.tensordot(np.asarray(weights, self.rivals.dtype), self.rivals, 1) * self.distinctness)
@@ -89,8 +95,9 @@ class Surroundings:
         signs = signs_of_absence(
             alike @ self.unknown, self.alike(cells, constants.LOOSE_LIKENESS_WEIGHT) @ self.unknown
         )
-        weights = constants.CONFIDENCE_WEIGHTS, constants.CONFLICT_WEIGHTS, constants.MISSING_RELATIVE_WEIGHTS
-        return self.doubts(cells, alike).chances(*weights), expit(constants.ABSENCE_WEIGHTS @ signs)
+        doubts, of_relative = self.doubts(cells, alike), constants.MISSING_RELATIVE_WEIGHTS
+        unknown = doubts.chance_of_unknown(expit(constants.ABSENCE_WEIGHTS @ signs), of_relative)
+        return doubts.chances(constants.CONFIDENCE_WEIGHTS, constants.CONFLICT_WEIGHTS, of_relative), unknown
 
     def doubts(self, cells: Scored, alike: Floats) -> Doubts:
         """Gather what speaks against the cells' labels."""

@@ -51,6 +51,7 @@ CONFLICT_WEIGHTS = (-3.77, 10.33, -2.28, -3.27)
 # The log odds that a label's cells are of a relative that the reference lacks: weights on `signs_of_missing_relative`.
 MISSING_RELATIVE_WEIGHTS = (-9.03, -5.05, 11.52, 9.62, -1.01, -6.46, -3.48)
 TRACELESS_RELATIVE = 0.2  # The chance that a query of one type is of such a relative, with no sign of it.
+ODDS_OF_A_CERTAIN_RELATIVE = 30.0  # The odds from which its cells are unknown. A false unknown costs more than a doubt.
 SMALLEST_LEAD = 15.0  # Added to the typical lead between two types, so that none is sure between look-alikes.
 TWIN_DISTANCE = 0.008  # Types that are closer than this share of the typical distance are much like a toss of a coin.
 SURE = 0.9  # The confidence at which a parent is precise enough.
