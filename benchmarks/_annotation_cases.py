@@ -38,6 +38,7 @@ MONOCYTES |= dict.fromkeys(["FCGR3A+ Mono", "FCGR3A+ Monocytes", "Non-classical 
 WITHOUT_COUNTERPART = ["Plasma cells", "pDC"]
 CLOSE_RELATIVES = ["CD4", "CD8", "classical", "non-classical", "delta", "gamma"]
 LEAST_TO_SCORE, LEAST_OF_A_RELATIVE, LEAST_TO_LEAVE_OUT = 5, 12, 40
+LEAST_OF_A_CONTAMINANT = 25
 CONFIDENT = 0.8
 FAINT_SHARE = 1e-4  # of a type's counts, below which a gene is no use in a targeted panel
 HALVES = "within one study, by its own labels"
@@ -222,6 +223,14 @@ def left_out(case):
     common = {group: (group,) for group in sizes.index[sizes >= LEAST_TO_LEAVE_OUT]}
     for name, groups in (LINEAGES if "Mono" in sizes else common).items():
         yield name, replace(case, without=groups)
+
+
+def beside_one_type(lacking):
+    """Yield a case that lacks a type with each common known type as its query, and a fifth of missing cells."""
+    sizes, missing = lacking.truth.value_counts(), lacking.known_and_missing()[1]
+    for group, size in sizes[sizes >= LEAST_TO_LEAVE_OUT].items():
+        some = missing & (missing.cumsum() <= max(size // 4, LEAST_OF_A_CONTAMINANT))
+        yield lacking.only((lacking.truth == group) | some)
 
 
 def small_references(case, most_groups=3):

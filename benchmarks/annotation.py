@@ -25,6 +25,7 @@ from _annotation_cases import (
     SORTED,
     WITHOUT_COUNTERPART,
     Case,
+    beside_one_type,
     calibration_error,
     cases,
     cells,
@@ -178,6 +179,7 @@ def unknown_rates(case):
         calls = [lacking.annotate(rng=seed) for seed in SEEDS]
         unknown = sum(own["scsig_cell_type"] == "unknown" for own in calls) / len(SEEDS)
         sure, alone = sum(map(confidently_named, calls)) / len(SEEDS), lacking.only(missing).annotate()
+        beside = pd.concat(own.annotate()[own.known_and_missing()[1]] for own in beside_one_type(lacking))
         few = missing & (missing.cumsum() <= FEW)
         among_known = lacking.only(few | ~lacking.query_groups.isin(lacking.without)).annotate()["scsig_cell_type"]
         yield {
@@ -189,6 +191,8 @@ def unknown_rates(case):
             f"of only {FEW} cells": (among_known[few.index[few]] == "unknown").mean(),
             "of those cells, alone": (alone["scsig_cell_type"] == "unknown").mean(),
             "confidently misnamed, alone": confidently_named(alone).mean(),
+            "of those cells, beside one type": (beside["scsig_cell_type"] == "unknown").mean(),
+            "confidently misnamed, beside one type": confidently_named(beside).mean(),
         }
 
 
@@ -478,7 +482,8 @@ The ready-made reference was fitted to `kang` among other studies, but not to th
 
 The share of cells that are called unknown when the reference is refitted without a lineage of blood, or without a type
 of at least {LEAST_TO_LEAVE_OUT} cells. "Confidently misnamed" is the share of the missing cells that get a known
-type's name at a confidence above {CONFIDENT}. "Alone" is a query of the missing cells only. The peers have no such
+type's name at a confidence above {CONFIDENT}. "Alone" is a query of the missing cells only. "Beside one type"
+is a query of one known type with about a fifth of missing cells, as after an impure sort. The peers have no such
 label by default.
 """,
         table(unknown.groupby(["data", "left out"], sort=False).mean().reset_index(), index=False),

@@ -1,7 +1,7 @@
 """Fit the weights in `scsig._annotation.constants`, and score each pair with constants chosen without it."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from unittest import mock
@@ -11,22 +11,25 @@ import pandas as pd
 from _annotation_cases import (
     CLOSE_RELATIVES,
     CONFIDENT,
-    LEAST_TO_LEAVE_OUT,
+    LINEAGES,
+    SORTED,
     Case,
     calibration_error,
     cases,
-    cells,
-    close_relatives,
-    finely_labelled,
-    halves,
-    left_out,
-    marker_panel,
-    random_panel,
-    simulated,
-    small_references,
-    with_a_further_lineage,
 )
-from _annotation_tissues import TISSUES, tissues
+from _annotation_tissues import TISSUES
+from _annotation_training import (
+    between_cases,
+    close_cases,
+    complete_cases,
+    contaminated_cases,
+    hard_cases,
+    is_one_family,
+    panel_cases,
+    sibling_cases,
+    small_cases,
+    tissue_cases,
+)
 from _common import table, write_page
 from scipy import sparse
 from scipy.optimize import minimize
@@ -42,29 +45,36 @@ from scsig.tl._annotate_inputs import subtypes_among
 
 VARIED = "BACKGROUND SHIFT_VARIANCE SHARED_CHANGE TRUSTED_DIFFERENCE LEAST_FREQUENCY CELL_WEIGHT LIKENESS_WEIGHT CAP"
 SETTINGS = [{}] + [{name: getattr(constants, name) * factor} for name in VARIED.split() for factor in (0.5, 2)]
-# How much the known cells of a query count, against 1 for its missing cells. A missing type that has a close relative
-# in the reference counts for more, since users would not notice it. Most references lack no type, so those count more.
-COST_OF_A_FALSE_UNKNOWN, COST_OF_A_MISSED_RELATIVE, TIMES_COMPLETE = 6.5, 4.5, 5
-WITH_A_CLOSE_RELATIVE = [("NK",), ("alpha",), ("beta",)]
+# What users annotate: how much each kind of query counts, and what share of its cells is of a missing type.
+QUERIES = pd.DataFrame(
+    {
+        "mixed": (5, 0.1),
+        "one type": (3, 0.12),
+        "mostly one type": (1.2, 0.06),
+        "contaminated": (1, 0.1),  # mostly one known type, and some cells of a missing one
+        "small reference": (1, 0.08),
+        "siblings": (1.5, 0),
+        "few genes": (0.4, 0),
+    },
+    ["times", "missing"],
+).T
+MOSTLY = 0.72  # of a query's cells
+TIMES_FAMILY = {"PBMC": 4, "tumour stroma": 2, "pancreas": 1.5, "stimulated PBMC": 1, "cortex": 0.7}
+TIMES_FAMILY |= dict.fromkeys(SORTED.values(), 1) | {"cell lines": 0.5, "many fine labels": 0.5}
+TIMES_OTHER_FAMILY = 0.3
+# A missing lineage of blood must be found among other cells, and NK cells are the hardest. Other types count once.
+TIMES_LEFT_OUT, TIMES_MISSING_IN_MIXED_PBMC = {LINEAGES["NK"]: 5, LINEAGES["B"]: 1.5, LINEAGES["myeloid"]: 1.5}, 1.6
+SHARE_OF_COMPLETE = 0.8  # of the known cells: those in a query whose reference lacks no type
 COST_IF_MISLABELLED = 0.25  # as a share of that of a false unknown. Little is lost with a wrong label.
-TIMES_TISSUE = dict.fromkeys(TISSUES, 1.5) | {"tumour stroma": 0.75}  # which has most of their cases
-TIMES_ONE_TYPE = 0.9  # for a query of a single type, known or missing
-TIMES_SMALL_REFERENCE, TIMES_SIBLINGS = 0.45, 2.5  # Small references are mostly used on siblings, and lack none.
-# For the confidence, a query with a missing type counts twice as much as a query of one known type. So in a query of
-# one type, being missing is taken to be at least as likely as being known. In a mixed query it is rare.
-TIMES_COMPLETE_FOR_CONFIDENCE, TIMES_MISSING_FOR_CONFIDENCE = 30, 2
-TIMES_SMALL_OR_PANEL_FOR_CONFIDENCE = 4  # for a small reference that lacks no type, or a query of few genes
-TIMES_MISSING_IN_PANCREAS = 24  # in a mixed query. These few cases stand for all missing siblings outside blood.
+# How much a query counts for the odds of rival types, against 1 for one of a single known type or of a few genes.
+TIMES_COMPLETE_FOR_CONFIDENCE, TIMES_MISSING_FOR_CONFIDENCE, TIMES_BETWEEN_FOR_CONFIDENCE = 100, 0.5, 40
+TIMES_MISSING_IN_PANCREAS = 40  # in a mixed query. These few cases stand for all missing siblings outside blood.
 CELLS_OF_A_CLASS = 100
 FEW_CASES = ["stimulated PBMC", "cell lines", "pancreas", "simulated"]
-RIDGE_OF_UNKNOWN, RIDGE_OF_CONFIDENCE = 1.5e-4, 2e-6
+RIDGE_OF_UNKNOWN, RIDGE_OF_CONFIDENCE = 1e-4, 2e-6
 CELLS_TO_CALIBRATE_ON = 250
-FITTED = ["UNKNOWN_WEIGHTS", "ABSENCE_WEIGHTS", "CONFIDENCE_WEIGHTS", "CONFLICT_WEIGHTS", "MISSING_RELATIVE_WEIGHTS"]
+FITTED = ["UNKNOWN_WEIGHTS", "ABSENCE_WEIGHTS", "CONFIDENCE_WEIGHTS", "CONFLICT_WEIGHTS"]
 ALONE = ["B", "NK", "alpha", "beta", *CLOSE_RELATIVES]
-SMALL_REFERENCES_DRAWN = {1: 2, 2: 6, 3: 2}  # for each pair of studies, by their number of groups
-FAMILIES = [{"CD4", "CD8", "NK"}, {"Mono", "DC"}]
-SHARE_OF_TISSUE_TYPES_ALONE = 0.5
-RANDOM_PANELS, MARKER_PANELS = (150, 300, 800), (100, 300)
 CD8_GENES = ["CD8A", "CD8B"]
 
 
@@ -79,6 +89,7 @@ class Run:
     loosely_alike: np.ndarray
     signs_of_unknown: np.ndarray  # states × signs
     doubts: Doubts
+    traceless_relative: float
 
     @classmethod
     def of(cls, case, seed=0):
@@ -90,15 +101,18 @@ class Run:
         model = fit_model(counts, *posterior, subtypes_among(genes), np.random.default_rng(seed))
         scored, around = model.scored_sample(), model.surroundings
         alike = [around.alike(scored, own) for own in (constants.LIKENESS_WEIGHT, constants.LOOSE_LIKENESS_WEIGHT)]
-        of_unknown = signs_of_unknown(model.evidence(model.sample.state), around.relatives)
-        return cls(case, scored.label, reference.cell_types, *alike, of_unknown, around.doubts(scored, alike[0]))
+        signs = signs_of_unknown(model.evidence(model.sample.state), around.relatives)
+        signs, doubts = [signs[name] for name in constants.UNKNOWN_WEIGHTS], around.doubts(scored, alike[0])
+        return cls(
+            case, scored.label, reference.cell_types, *alike, np.column_stack(signs), doubts, around.traceless_relative
+        )
 
     def chance_of_absence(self, of_unknown, of_absence):
         of_states = expit(self.signs_of_unknown @ of_unknown)
         return expit(of_absence @ signs_of_absence(self.alike @ of_states, self.loosely_alike @ of_states))
 
     def unknown(self, weights):
-        return self.doubts.chance_of_unknown(self.chance_of_absence(*weights[:2]), weights[4]) > 0.5
+        return self.chance_of_absence(*weights[:2]) > 0.5
 
     def accuracy(self, weights):
         labels = np.where(self.unknown(weights), "unknown", self.types[self.label])
@@ -108,43 +122,61 @@ class Run:
     def known_and_missing(self):
         return [part.to_numpy() for part in self.case.known_and_missing()]
 
-    @property
-    def cost_of_a_miss(self):
-        return COST_OF_A_MISSED_RELATIVE if self.case.without in WITH_A_CLOSE_RELATIVE else 1
-
-    @property
-    def times_for_unknown(self):
-        has_known = self.known_and_missing[0].any()
-        # Resting blood has most of the cases, so the ordinary queries of other kinds count for more.
-        by_tissue = TIMES_TISSUE.get(self.case.family, 2 if self.case.family in FEW_CASES and has_known else 1)
+    @cached_property
+    def kind_of_query(self):
+        shares = self.case.query_groups.value_counts(normalize=True)
+        if self.case.is_panel:
+            return "few genes"
         if self.case.within:
-            of_siblings = is_one_family(self.case) and not self.case.without
-            return TIMES_SIBLINGS if of_siblings else by_tissue * TIMES_SMALL_REFERENCE
-        return by_tissue * (TIMES_ONE_TYPE if self.case.query_groups.nunique() == 1 or not has_known else 1)
+            return "siblings" if is_one_family(self.case) and not self.case.without else "small reference"
+        if len(shares) == 1 or not self.known_and_missing[0].any():
+            return "one type"
+        if shares.iloc[0] <= MOSTLY and len(shares) > 2:
+            return "mixed"
+        is_missing = self.known_and_missing[1]
+        return "contaminated" if 0 < is_missing.mean() < 0.5 else "mostly one type"
+
+    def cost_of(self, is_missing, weight):
+        """Return the cost of all known or missing cells in such queries, and the part of them that this run is in."""
+        family, query, without = self.case.family, self.kind_of_query, self.case.without
+        times, missing = QUERIES.loc[query]
+        if not is_missing:
+            cells, part, share = 1 - missing, bool(without), 1 - SHARE_OF_COMPLETE if without else SHARE_OF_COMPLETE
+        else:
+            cells = missing * (TIMES_MISSING_IN_MIXED_PBMC if (family, query) == ("PBMC", "mixed") else 1)
+            part = () if self.case.within or family in [*TISSUES, "simulated", "cell lines"] else without
+            share = 1 if query == "one type" else TIMES_LEFT_OUT.get(part, 1)
+        cost = TIMES_FAMILY.get(family, TIMES_OTHER_FAMILY) * times * cells * weight
+        return {
+            "family": family,
+            "query": query,
+            "missing": is_missing,
+            "part": str(part),
+            "share": share,
+            "cost": cost,
+        }
 
     @property
     def times_for_confidence(self):
-        if self.case.within or self.case.is_panel:
-            return 1 if self.case.without or is_one_family(self.case) else TIMES_SMALL_OR_PANEL_FOR_CONFIDENCE
-        if self.case.family == "pancreas" and self.case.without and self.known_and_missing[0].any():
+        if self.case.family.endswith("between types"):
+            return TIMES_BETWEEN_FOR_CONFIDENCE
+        if self.case.family == "pancreas" and self.case.without and self.kind_of_query == "mixed":
             return TIMES_MISSING_IN_PANCREAS
         return (TIMES_MISSING_FOR_CONFIDENCE if self.case.without else 1) * (2 if self.case.family in FEW_CASES else 1)
 
     @cached_property
     def examples(self):
-        """Draw known and missing cells by their cost. Half of the known cells' cost is shared evenly among types."""
+        """Draw the known and the missing cells, each with a weight of up to 1. Rare known types count for more."""
         (known, missing), truth = self.known_and_missing, self.case.truth
+        right = self.answers[0][self.label] == self.answers[1]
         by_type = known / truth.map(truth.value_counts()).fillna(1).to_numpy()
-        of_known, of_missing, by_type = (part / max(part.sum(), 1e-9) for part in (known, missing, by_type))
-        right = self.case.grouped(self.types[self.label].to_series()).to_numpy() == truth.to_numpy()
-        costs = [
-            COST_OF_A_FALSE_UNKNOWN * (of_known + by_type) / 2 * np.where(right, 1, COST_IF_MISLABELLED),
-            of_missing * self.cost_of_a_miss,
-        ]
-        costs, steps = [own for own in costs if own.any()], (np.arange(CELLS_OF_A_CLASS) + 0.5) / CELLS_OF_A_CLASS
-        cells = np.concatenate([np.searchsorted(own.cumsum(), steps * own.sum()) for own in costs])
+        of_known, of_missing, by_type = (own / max(own.sum(), 1e-9) for own in (known, missing & ~right, by_type))
+        classes = {False: (of_known + by_type) / 2 * np.where(right, 1, COST_IF_MISLABELLED), True: of_missing}
+        classes = {is_missing: own for is_missing, own in classes.items() if own.any()}
+        steps = (np.arange(CELLS_OF_A_CLASS) + 0.5) / CELLS_OF_A_CLASS
+        cells = np.concatenate([np.searchsorted(own.cumsum(), steps * own.sum()) for own in classes.values()])
         alike = (sparse.csr_array(own[cells] * (own[cells] > 0.002)) for own in (self.alike, self.loosely_alike))
-        return *alike, missing[cells], np.repeat([own.sum() for own in costs], CELLS_OF_A_CLASS)
+        return *alike, {is_missing: own.sum() for is_missing, own in classes.items()}
 
     @cached_property
     def answers(self):
@@ -166,13 +198,11 @@ class Run:
         cells, unknown = np.flatnonzero(scored), self.chance_of_absence(*weights[:2])
         if to_fit:
             cells = cells[:: len(cells) // (CELLS_OF_A_CLASS if self.case.without else CELLS_TO_CALIBRATE_ON) + 1]
-        else:
-            unknown = self.doubts.chance_of_unknown(unknown, weights[4])
         share, cells = 1 / max(len(cells), 1), cells[unknown[cells] <= 0.5]
-        rivals, conflict, distinctness, relative, subtype = vars(self.doubts).values()
+        rivals, conflict, distinctness, relative = vars(self.doubts).values()
         if to_fit:  # The weights must also serve tissues that have no standards.
-            subtype = np.zeros_like(subtype)
-        doubts = Doubts(rivals[:, cells], conflict[:, cells], distinctness[cells], relative[cells], subtype[cells])
+            relative = np.full_like(relative, self.traceless_relative)
+        doubts = Doubts(rivals[:, cells], conflict[:, cells], distinctness[cells], relative[cells])
         group = groups[self.label[cells]]
         right, missing = group == truth[cells], self.known_and_missing[1][cells]
         return Labelled(doubts, 1 - unknown[cells], group[:, None] == groups, right, missing & ~right, share)
@@ -196,127 +226,39 @@ class Labelled:
     def share_sure(self, weights):
         return self.share * (self.confidence(weights) > CONFIDENT).sum()
 
-    def loss_and_slope(self, of_rivals, of_conflict, of_relative):
+    def loss_and_slope(self, of_rivals, of_conflict):
         """Only a rival explains the wrong label of a known cell. Any doubt will do for a cell of a missing type."""
         doubts = self.doubts
         rivals, conflict = doubts.odds_of_rivals(of_rivals), doubts.odds_of_conflict(of_conflict)
-        total, relative = (rivals + conflict).sum(axis=1, keepdims=True), doubts.chance_of_relative(of_relative)
+        total = (rivals + conflict).sum(axis=1, keepdims=True)
         of_group = ((rivals + conflict) * self.in_group).sum(axis=1, keepdims=True) / total
-        present = self.known * (1 - relative)
+        present = self.known * (1 - doubts.relative)
         confidence = present * of_group[:, 0]
         chance = np.select([self.right, self.missing], [confidence, 1 - confidence], present - confidence) + 1e-6
         by_group = self.share * np.where(self.right, -present, present) / chance
         by_odds = by_group[:, None] * (self.in_group - of_group) / total
-        by_relative = self.share * np.where(self.missing, -confidence / chance, 1)
         return -self.share * np.log(chance).sum(), np.r_[
             np.tensordot(doubts.rivals, by_odds * rivals * doubts.distinctness),
             np.tensordot(doubts.conflict, by_odds * conflict),
-            by_relative * expit(doubts.relative @ of_relative) @ doubts.relative,
         ]
 
 
-def hard_cases():
-    """Yield references that lack a type, queries of mostly one type, and cell lines against blood."""
-    random, lines = np.random.default_rng(0), cells("cellbench_dropseq")
-    for case in cases():
-        yield from left_out(case)
-        for name, lacking in left_out(case):
-            yield f"{name}, alone", lacking.only(lacking.known_and_missing()[1])
-        sizes = case.truth.value_counts()
-        for group in sizes.index[sizes >= LEAST_TO_LEAVE_OUT]:
-            yield "one known type", case.only(case.truth == group)
-        if case.family == "PBMC":
-            for name, lacking in left_out(replace(case, labels="grouped")):
-                yield f"{name}, reference labelled by group", lacking
-            for _, lacking in left_out(case):
-                missing = lacking.known_and_missing()[1]
-                yield "mostly missing", lacking.only(missing | (random.random(len(missing)) < 0.3 * missing.mean()))
-    for case in finely_labelled():
-        yield from left_out(case)
-    for case in simulated():
-        yield "a simulated type", replace(case, without=(case.truth.value_counts().index[1],))
-    for case in {case.source: case for case in cases() if case.family == "PBMC"}.values():
-        absent = tuple(lines.obs["cell_type"].unique())
-        yield "cell lines as the query", replace(case, target="cellbench_dropseq", query=lines, without=absent)
+def weights_in_use():
+    return [list(constants.UNKNOWN_WEIGHTS.values()), *(getattr(constants, name) for name in FITTED[1:])]
 
 
-def close_cases():
-    """Yield what only the confidence learns from: types too close to be unknown, and impure sorts of one type."""
-    random = np.random.default_rng(0)
-    for case in cases():
-        for name in close_relatives(case):
-            lacking = replace(case, without=(name,))
-            missing = lacking.known_and_missing()[1]
-            yield from (lacking, lacking.only(missing))
-            if name not in ("CD4", "CD8"):
-                yield case.only(missing)
-        for _, lacking in left_out(case):
-            missing = lacking.known_and_missing()[1]
-            impure = missing | (random.random(len(missing)) < 0.1 * missing.mean())
-            yield from (lacking.only(impure), case.only(impure))
+def costs_of(runs):
+    """Return whether each class of `Run.examples` is missing, and its cost, however many runs there are of its kind."""
+    rows = pd.DataFrame(run.cost_of(*own) for run in runs for own in run.examples[2].items())
+    whole = [rows["family"], rows["query"], rows["missing"]]
+    share = rows["share"] / rows["share"].groupby([*whole, rows["part"]]).transform("size")
+    return rows["missing"], rows["cost"] * share / share.groupby(whole).transform("sum")
 
 
-def small_cases():
-    """Yield some references of two or three groups for each pair of studies, with and without a further lineage."""
-    random = np.random.default_rng(0)
-    for case in cases() + halves():
-        smalls = list(small_references(case))
-        for n_groups, n_drawn in SMALL_REFERENCES_DRAWN.items():
-            of_size = [small for small in smalls if len(small.within) == n_groups]
-            for small in (of_size[position] for position in random.permutation(len(of_size))[:n_drawn]):
-                yield small
-                if further := list(with_a_further_lineage(case, small)):
-                    yield further[random.integers(len(further))]
-
-
-def tissue_cases():
-    """Yield each solid tissue without each type, and some of its types alone and in small references."""
-    random = np.random.default_rng(0)
-    for case in tissues():
-        for name, lacking in left_out(case):
-            yield "a type", lacking
-            if random.random() < SHARE_OF_TISSUE_TYPES_ALONE:
-                yield "a type, alone", lacking.only(case.truth == name)
-                yield "one known type", case.only(case.truth == name)
-        smalls = list(small_references(case))
-        for small in (smalls[position] for position in random.permutation(len(smalls))[:2]):
-            further = list(with_a_further_lineage(case, small))
-            yield "nothing, small reference", small
-            yield "a lineage, small reference", further[random.integers(len(further))]
-
-
-def without_donors():
-    """Return the cases of `kang` with a reference of one sample a type, whose profiles are less sure."""
-    return [replace(case, source="kang, pooled") for case in cases() if case.source == "kang"]
-
-
-def is_one_family(case):
-    return bool(case.within) and any(set(case.within) <= family for family in FAMILIES)
-
-
-def sibling_cases():
-    """Yield every small reference within one family of blood, as for subclustering, from another study or the same."""
-    blood = [case for case in cases() if case.family == "PBMC"]
-    same_study = [replace(case, target=case.source, query=case.labelled) for case in blood[::2]]
-    for case in blood + without_donors() + same_study:
-        yield from filter(is_one_family, small_references(case))
-
-
-def panel_cases():
-    """Yield queries with few genes: random ones, which tell little, and markers, which tell much."""
-    for seed, case in enumerate(2 * cases()):
-        yield from (random_panel(case, n_genes, seed) for n_genes in RANDOM_PANELS)
-    for case in cases():
-        yield from (marker_panel(case, n_genes) for n_genes in MARKER_PANELS)
-
-
-def weights_of_unknown(complete, lacking):
+def weights_of_unknown(runs):
     """Fit the states' and the cells' weights together, with a slight pull on those of the standardised signs."""
-    runs = complete + lacking
-    times = [TIMES_COMPLETE * run.times_for_unknown for run in complete] + [run.times_for_unknown for run in lacking]
-    alike, loose, missing, costs = zip(*(run.examples for run in runs), strict=True)
-    alike, loose, missing = sparse.block_diag(alike, "csr"), sparse.block_diag(loose, "csr"), np.concatenate(missing)
-    costs = np.concatenate([own * cost for own, cost in zip(times, costs, strict=True)])
+    alike, loose = (sparse.block_diag([run.examples[part] for run in runs], "csr") for part in range(2))
+    missing, costs = (np.repeat(own.to_numpy(), CELLS_OF_A_CLASS) for own in costs_of(runs))
     costs, signs = costs / costs.sum(), np.vstack([run.signs_of_unknown for run in runs])
     n_signs, step = signs.shape[1], 1e-6
     to_raw = np.diag(np.r_[1, 1 / signs[:, 1:].std(axis=0)])
@@ -336,7 +278,7 @@ def weights_of_unknown(complete, lacking):
         loss = costs @ np.logaddexp(0, np.where(missing, -log_odds, log_odds)) + pull @ (weights - towards) ** 2
         return loss, np.r_[by_state @ signs, of_cells @ error] + 2 * pull * (weights - towards)
 
-    start = np.r_[np.linalg.solve(to_raw, constants.UNKNOWN_WEIGHTS), constants.ABSENCE_WEIGHTS]
+    start = np.r_[np.linalg.solve(to_raw, weights_in_use()[0]), constants.ABSENCE_WEIGHTS]
     weights = minimize(loss_and_slope, start, jac=True, method="BFGS", options={"gtol": 5e-5}).x
     return to_raw @ weights[:n_signs], weights[n_signs:]
 
@@ -354,8 +296,8 @@ def weights_of_confidence(examples, times):
 
 
 def fitted_weights(complete, lacking, close):
-    """Fit the tuples. The confidence is for a user whose reference mostly has the types of the cells."""
-    of_unknown, of_absence = weights_of_unknown(complete, lacking)
+    """Fit all weights. The confidence is for a user whose reference mostly has the types of the cells."""
+    of_unknown, of_absence = weights_of_unknown(complete + lacking + close)
 
     # The confidence reads single cells, so it learns nothing from cells that were drawn from profiles.
     complete, others = ([run for run in own if run.case.family not in TISSUES] for own in (complete, lacking + close))
@@ -365,27 +307,21 @@ def fitted_weights(complete, lacking, close):
 
 
 def training_runs():
-    """Return runs whose reference has all types, the named hard ones, and those for the confidence alone."""
-    grouped = [replace(case, labels="grouped") for case in cases() if case.family == "PBMC"]
-    # The pancreas has few cells of most types, so its states vary much with the seed.
-    pancreas = [case for case in cases() if case.family == "pancreas"]
-    coarser = [replace(case, labels=labels) for case in without_donors() for labels in ("own", "grouped", "coarse")]
-    coarser += [replace(case, labels="myeloid as one") for case in grouped + without_donors()]
-    with_all_types = cases() + pancreas + 3 * grouped + finely_labelled() + simulated() + halves() + coarser + tissues()
-    complete = [Run.of(case, seed) for seed, case in enumerate(2 * with_all_types)]
+    """Return runs whose reference has all types, the named hard ones, and the rest."""
+    complete = [Run.of(case, seed) for seed, case in enumerate(2 * complete_cases())]
     named = chain(2 * list(hard_cases()), tissue_cases())
     hard = [(name, Run.of(case, seed)) for seed, (name, case) in enumerate(named)]
     for seed, case in enumerate(chain(small_cases(), 2 * list(sibling_cases()))):
         hard.append((f"{'a lineage' if case.without else 'nothing'}, small reference", Run.of(case, seed)))
-    close = [Run.of(case, seed) for seed, case in enumerate(chain(2 * list(close_cases()), panel_cases()))]
+    others = chain(2 * list(close_cases()), panel_cases(), contaminated_cases(), between_cases())
+    close = [Run.of(case, seed) for seed, case in enumerate(others)]
     return complete, hard, close
 
 
-def unknown_in_a_tissue(tissue, complete, hard):
+def unknown_in_a_tissue(tissue, complete, hard, close):
     """Return how many known and missing cells are called unknown, with the weights in use and without that tissue."""
-    others = ([run for run in own if run.case.family != tissue] for own in (complete, [run for _, run in hard]))
-    in_use = [getattr(constants, name) for name in FITTED]
-    held_out = [*weights_of_unknown(*others), *in_use[2:]]  # The confidence is not fitted on these tissues.
+    others = [run for run in complete + [run for _, run in hard] + close if run.case.family != tissue]
+    in_use, held_out = weights_in_use(), weights_of_unknown(others)
     whole = [run for run in complete if run.case.family == tissue]
     lacking = [run for name, run in hard if run.case.family == tissue and name == "a type"]
     return {
@@ -399,14 +335,16 @@ def main():
     warnings.simplefilter("ignore")
     complete, hard, close = training_runs()
     lacking = [run for _, run in hard]
-    for name, values in zip(FITTED, fitted_weights(complete, lacking, close), strict=True):
-        print(name, "=", tuple(values.round(2).tolist()), flush=True)
+    of_unknown, *others = (values.round(2).tolist() for values in fitted_weights(complete, lacking, close))
+    fitted = [dict(zip(constants.UNKNOWN_WEIGHTS, of_unknown, strict=True)), *map(tuple, others)]
+    for name, values in zip(FITTED, fitted, strict=True):
+        print(name, "=", values, flush=True)
 
     runs = []
     for setting in SETTINGS:
         with mock.patch.dict(vars(constants), setting):
             runs.append([Run.of(case) for case in cases()])
-    rows, rates, alone, in_use = [], [], [], [getattr(constants, name) for name in FITTED]
+    rows, rates, alone, in_use = [], [], [], weights_in_use()
     for pair in dict.fromkeys(run.case.pair for run in runs[0]):
         weights = fitted_weights(
             *([run for run in own if not run.case.pair <= pair] for own in (complete, lacking, close))
@@ -454,8 +392,9 @@ def main():
 The constants of `tl.annotate` were chosen on the data of the [accuracy benchmark](annotation.md). In the "held out"
 columns, each pair of studies is scored with constants chosen on the other pairs alone. The weights that decide
 "unknown" and those of the confidence are refitted (also on simulated types, halves of studies, subclustered labels,
-small references, panels of few genes and solid tissues), and the best of {len(SETTINGS)} settings of the model is
-taken: the shipped one, or one of {len(VARIED.split())} constants halved or doubled. The form of the model was
+small references, impure sorts, cells between types, panels of few genes and solid tissues), and the best of
+{len(SETTINGS)} settings of the model is taken:
+the shipped one, or one of {len(VARIED.split())} constants halved or doubled. The form of the model was
 designed with all the data in view, and a PBMC study is in several pairs, so a new tissue may still do worse.
 The standards for missing subtypes of blood are not held out here, and their constants were chosen on all pairs.
 The [accuracy benchmark](annotation.md#missing-close-relatives) refits them without each pair.
@@ -480,7 +419,9 @@ are counted with a complete reference. Some studies serve in two rows: brain sha
 with nephron and airway.
 """,
         table(
-            pd.DataFrame({name: unknown_in_a_tissue(name, complete, hard) for name in TISSUES}).T.rename_axis("data")
+            pd.DataFrame({name: unknown_in_a_tissue(name, complete, hard, close) for name in TISSUES}).T.rename_axis(
+                "data"
+            )
         ),
         f"""
 The share of cells whose label's group has a confidence above {CONFIDENT}, in a query of nothing but a type that the

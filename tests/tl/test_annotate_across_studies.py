@@ -231,6 +231,28 @@ def test_few_missing_alpha_cells_are_confidently_named_on_other_platforms(real, 
     assert confidently_named(calls).mean() < 0.2
 
 
+@pytest.mark.parametrize(("study", "missing"), [("celseq2", "delta"), ("smartseq2", "gamma")])
+def test_a_rare_missing_islet_type_is_mostly_not_confidently_named(real, study, missing):
+    cells = real("cells/pancreas")
+    new, lacking = cells.obs["study"] == study, cells.obs["cell_type"] == missing
+    reference = fitted(cells[~new & ~lacking])
+    calls = pd.concat(annotated(cells[new], reference, rng=seed)[lacking[new]] for seed in range(5))
+    assert confidently_named(calls).mean() < 0.25
+
+
+@pytest.mark.parametrize("lineage", ["B", "Myeloid"])
+def test_a_missing_lineage_in_a_sort_of_one_type_is_unknown(blood, lineage):
+    cells, labelled = blood["pbmc3k"][0], blood["kang"][0]
+    truth = groups(cells.obs["cell_type"])
+    cells = cells[(truth == "CD4") | ((truth == lineage) & ((truth == lineage).cumsum() <= 200))]
+    lacking, known = (
+        annotated(cells, reference)["scsig_cell_type"].eq("unknown").groupby(truth).mean()
+        for reference in (fitted(labelled[groups(labelled.obs["cell_type"]) != lineage]), blood["kang"][1])
+    )
+    assert lacking[lineage] >= 0.8
+    assert max(lacking["CD4"], *known.dropna()) <= 0.03
+
+
 def test_missing_nk_cells_are_not_confidently_named_after_interferon(blood, real):
     labelled = blood["pbmc3k"][0]
     cells = real("cells/kang_interferon")

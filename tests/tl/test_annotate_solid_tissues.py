@@ -1,4 +1,4 @@
-"""Cells of one cancer's stroma, drawn from its measured profiles, against a reference of another cancer's."""
+"""Cells drawn from the measured profiles of solid tissues, against a reference of another organ or platform."""
 
 import anndata as ad
 import numpy as np
@@ -16,14 +16,16 @@ STATES = {
 }
 
 
-def drawn(profiles, patterns, each=60, depth=3000):
-    random, totals = np.random.default_rng(0), sparse.csr_array(profiles.X)
+def drawn(profiles, patterns, types=TYPES, each=60, depth=3000, platform_sd=0, seed=0):
+    random, totals = np.random.default_rng(seed), sparse.csr_array(profiles.X)
     states = profiles.obs.get("cell_state", profiles.obs["cell_type"]).astype(str)
     means = np.array([totals[states.str.contains(pattern).to_numpy()].sum(axis=0) for pattern in patterns], float)
     genes = np.argsort(-(means / means.sum(axis=1, keepdims=True)).sum(axis=0))[:5000]
-    rates = means[:, genes].repeat(each, axis=0) * random.gamma(2, size=(len(TYPES) * each, len(genes)))
+    rates = means[:, genes].repeat(each, axis=0) * random.gamma(2, size=(len(types) * each, len(genes)))
+    if platform_sd:
+        rates *= random.lognormal(0, platform_sd, len(genes))
     counts = random.poisson(depth * rates / rates.sum(axis=1, keepdims=True))
-    obs = pd.DataFrame({"cell_type": np.repeat(TYPES, each), "study": "one"}).rename(index=str)
+    obs = pd.DataFrame({"cell_type": np.repeat(types, each), "study": "one"}).rename(index=str)
     return ad.AnnData(counts, obs, profiles.var.iloc[genes, :0])
 
 
@@ -32,10 +34,14 @@ def labelled_and_query(real, request):
     return [drawn(real(f"bed/references/{name}"), patterns) for name, patterns in STATES.items()][:: request.param]
 
 
-def labels(cells, labelled):
+def annotated(cells, labelled):
     reference = scsig.pp.pseudobulk(labelled, "cell_type", study_key="study")
     scsig.tl.fit_multilevel(reference)
-    return scsig.tl.annotate(cells, reference, copy=True).obs["scsig_cell_type"].astype(str)
+    return scsig.tl.annotate(cells, reference, copy=True).obs
+
+
+def labels(cells, labelled):
+    return annotated(cells, labelled)["scsig_cell_type"].astype(str)
 
 
 def test_each_type_keeps_its_name_in_another_organ(labelled_and_query):
@@ -51,3 +57,14 @@ def test_a_missing_type_is_unknown_in_another_organ(labelled_and_query, missing)
     lacking = query.obs["cell_type"] == missing
     assert unknown[lacking].mean() >= 0.8
     assert unknown[~lacking].mean() <= 0.03
+
+
+@pytest.mark.parametrize("missing", ["PVALB", "SST", "VIP", "LAMP5"])
+def test_a_missing_interneuron_does_not_confidently_take_the_name_of_its_sibling(real, missing):
+    profiles = real("bed/references/brain_allen_ref")
+    types = ["PVALB", "SST", "VIP", "LAMP5", "IT", "Astrocyte", "Microglia", "Oligodendrocyte", "OPC"]
+    labelled, query = drawn(profiles, types, types), drawn(profiles, types, types, platform_sd=0.6, seed=1)
+    calls = annotated(query, labelled[labelled.obs["cell_type"] != missing])
+    sure, lacking = calls["scsig_confidence"] > 0.8, calls["cell_type"] == missing
+    assert (sure & (calls["scsig_cell_type"] != "unknown"))[lacking].mean() < 0.1
+    assert (sure & (calls["scsig_cell_type"].astype(str) == calls["cell_type"]))[~lacking].mean() > 0.9

@@ -30,13 +30,15 @@ class Calls:
     def of(cls, closest: Ints, probabilities: Floats, unknown: Floats, tree: Tree) -> "Calls":
         """Read the confidence of each label, and of its parent, from what `Surroundings.judge` returns."""
         rows, ancestors = np.arange(len(closest)), tree.ancestors[closest]
-        of_types, of_relative = probabilities[:, :-1], probabilities[:, -1:]
+        known = 1 - unknown[:, None]
+        # A missing type is a relative of the label as far as it passes for it. One that is surely unknown is not.
+        of_types, of_relative = known * probabilities[:, :-1], known * (probabilities[:, -1:] + unknown[:, None])
         # A missing relative is as likely to belong right under each ancestor as under none of them.
         n_places = tree.below.sum(axis=1, keepdims=True)[closest]
         places_below = np.minimum(np.arange(1, ancestors.shape[1] + 1), n_places - 1)
         of_ancestors = (of_types @ tree.below)[rows[:, None], ancestors] + of_relative * places_below / n_places
         step = (of_ancestors[:, :-1] < constants.SURE).sum(axis=1)
-        of_label, of_parent = (1 - unknown) * np.minimum([of_types[rows, closest], of_ancestors[rows, step]], 1)
+        of_label, of_parent = np.minimum([of_types[rows, closest], of_ancestors[rows, step]], 1)
         return cls(closest, of_label, ancestors[rows, step], of_parent, unknown)
 
     @classmethod

@@ -4,7 +4,7 @@ A softmax of the scores would be far too sure: labels and platforms differ betwe
 reads settles. What tells right from wrong is found in the states that a cell resembles: whether their cells got the
 same label, whether they lie at that type or on the way to another, and whether they look like no known type. The rest
 is found in the cell itself: whether it shows its label's markers, and none of a rival's.
-A last doubt is shared by all cells of a label: see `missing_relative`. For cells of blood, `subtypes` adds to it.
+A last doubt is of a missing relative that the counts cannot show: in a query of one type, and see `subtypes`.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,6 @@ from scipy.special import expit, logit, softmax
 from .._arrays import Floats, Ints
 from . import constants
 from .markers import ExclusiveMarkers, Markers
-from .missing_relative import chance_of_missing_relative
 from .relatives import Relatives
 
 Weights = tuple[float, ...]
@@ -47,18 +46,7 @@ class Doubts:
     rivals: Floats  # signs × cells × types; that a cell, taken as a whole, is of another type
     conflict: Floats  # signs × cells × types; that a few genes tell its type, and the rest mislead
     distinctness: Floats  # cells × types; 0 for the label and for a twin of it, and 1 for a type that is well apart
-    relative: Floats  # cells × signs; that it is of a relative that the reference lacks
-    subtype: Floats  # cells; the chance that it is of such a relative that the standards know
-
-    def chance_of_relative(self, weights: Weights) -> Floats:
-        """Return each cell's chance of being of either kind of missing relative."""
-        return 1 - (1 - chance_of_missing_relative(self.relative, weights)) * (1 - self.subtype)
-
-    def chance_of_unknown(self, absent: Floats, of_relative: Weights) -> Floats:
-        """Join the chance that the cells' states are of an ``absent`` type with that of an all but certain relative."""
-        relative = self.chance_of_relative(of_relative)
-        certain = relative / (relative + constants.ODDS_OF_A_CERTAIN_RELATIVE * (1 - relative))
-        return 1 - (1 - absent) * (1 - certain)
+    relative: Floats  # cells; the chance that it is of a missing relative, even if its state shows no sign of that
 
     def odds_of_rivals(self, weights: Weights) -> Floats:
         """Return cells × types odds against the label. Between twins every sign is noise, and the odds are even."""
@@ -68,10 +56,10 @@ class Doubts:
         """Return the cells × types odds that are added to those."""
         return np.exp(np.tensordot(np.asarray(weights, self.conflict.dtype), self.conflict, 1)) * self.distinctness
 
-    def chances(self, of_rivals: Weights, of_conflict: Weights, of_relative: Weights) -> Floats:
+    def chances(self, of_rivals: Weights, of_conflict: Weights) -> Floats:
         """Return cells × (types + 1): the chance of each type, and last that of a relative that the reference lacks."""
         odds = self.odds_of_rivals(of_rivals) + self.odds_of_conflict(of_conflict)
-        relative = self.chance_of_relative(of_relative)[:, None]
+        relative = self.relative[:, None]
         return np.hstack([(1 - relative) * odds / odds.sum(axis=1, keepdims=True), relative])
 
 
@@ -86,7 +74,7 @@ class Surroundings:
     markers: Markers
     exclusive_markers: ExclusiveMarkers
     typical_lead: Floats  # types × types; the log likelihood by which a typical cell of either type beats the other
-    signs_of_relative: Floats  # types × signs; that a label's cells are of a relative that the reference lacks
+    traceless_relative: float  # the chance that the cells are of a missing relative which leaves no sign
     missing_subtype: Floats  # types × states; the chance that a state's cells with that label are of a missing subtype
 
     def judge(self, cells: Scored) -> tuple[Floats, Floats]:
@@ -95,25 +83,24 @@ class Surroundings:
         signs = signs_of_absence(
             alike @ self.unknown, self.alike(cells, constants.LOOSE_LIKENESS_WEIGHT) @ self.unknown
         )
-        doubts, of_relative = self.doubts(cells, alike), constants.MISSING_RELATIVE_WEIGHTS
-        unknown = doubts.chance_of_unknown(expit(constants.ABSENCE_WEIGHTS @ signs), of_relative)
-        return doubts.chances(constants.CONFIDENCE_WEIGHTS, constants.CONFLICT_WEIGHTS, of_relative), unknown
+        chances = self.doubts(cells, alike).chances(constants.CONFIDENCE_WEIGHTS, constants.CONFLICT_WEIGHTS)
+        return chances, expit(constants.ABSENCE_WEIGHTS @ signs)
 
     def doubts(self, cells: Scored, alike: Floats) -> Doubts:
         """Gather what speaks against the cells' labels."""
+        lacks, has = self.markers.ways_to_rivals(cells.counts, cells.label, cells.weight)
         return Doubts(
-            self._signs_of_rivals(cells, alike),
-            self._signs_of_conflict(cells),
+            self._signs_of_rivals(cells, alike, lacks, has),
+            self._signs_of_conflict(cells, lacks),
             self.relatives.distinctness()[cells.label],
-            self.signs_of_relative[cells.label],
-            np.vecdot(alike, self.missing_subtype[cells.label]),
+            1 - (1 - self.traceless_relative) * (1 - np.vecdot(alike, self.missing_subtype[cells.label])),
         )
 
     def alike(self, cells: Scored, weight: float) -> Floats:
         """Return cells × states: where those cells are that resemble each cell and have its label."""
         return softmax(weight * cells.of_states + np.log(self.n_cells.T)[cells.label], axis=1)
 
-    def _signs_of_rivals(self, cells: Scored, alike: Floats) -> Floats:
+    def _signs_of_rivals(self, cells: Scored, alike: Floats, lacks: Floats, has: Floats) -> Floats:
         """Return signs × cells × types: what bears on the log odds of each type against a cell's label."""
         of_type = self.n_cells.sum(axis=0) + 1
         nearby = softmax(constants.LIKENESS_WEIGHT * cells.of_states, axis=1) @ self.n_cells
@@ -122,28 +109,28 @@ class Surroundings:
         signs = [
             np.ones_like(lead),
             np.log(nearby / nearby.sum(axis=1, keepdims=True) + _STRAYS * of_type / of_type.sum()),
-            np.log(of_type) - np.log(of_type)[cells.label, None],
             np.log(cells.chances + _LEAST_CHANCE),
             np.clip(lead / self.typical_lead[cells.label], 0, _LONGEST_LEAD),
             # Adapting the profiles widens any lead, also a wrong one. These are measured on the reference as it was.
-            self.relatives.way_to_rivals(to_types, cells.label) ** 2,
-            *self.markers.ways_to_rivals(cells.counts, cells.label, cells.weight),
+            self.relatives.betweenness(to_types, cells.label),
+            lacks,
+            has,
             self.relatives.blur_of_rivals(to_types, cells.label),
         ]
         return np.array(signs, dtype=np.float32)
 
-    def _signs_of_conflict(self, cells: Scored) -> Floats:
+    def _signs_of_conflict(self, cells: Scored, lacks: Floats) -> Floats:
         """Return signs × cells × types: whether a cell has the genes that only a close rival makes.
 
         Hundreds of genes can follow a cell's state and outvote the few that give its lineage: a resting cell of one
         type is much like a resting cell of its sibling. So this doubt stands whatever the other genes say. It is
-        less for a cell that also has the genes that only its label makes, and for a distant rival.
+        less for a distant rival, and for a cell that also has its label's markers, exclusive or not.
         """
         shown, usual = (self.exclusive_markers.shown_by(counts) for counts in (cells.counts, self.relatives.expected))
         excess = np.minimum(shown - usual[cells.label], _MOST_EXCESS)
         own = np.take_along_axis(shown, cells.label[:, None], axis=1)
         distance = (self.relatives.distance / self.relatives.typical)[cells.label]
-        return np.array(np.broadcast_arrays(1, excess, own**2, distance**2), dtype=np.float32)
+        return np.array(np.broadcast_arrays(1, excess, own**2, distance**2, lacks), dtype=np.float32)
 
 
 def signs_of_absence(evidence: Floats, loose_evidence: Floats) -> Floats:

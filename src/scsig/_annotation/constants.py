@@ -1,7 +1,7 @@
 """The constants of the annotation model, but for a few that shape one sign in `unknown`, `markers` or `confidence`.
 
 One set serves all tissues. It was chosen on the data of the annotation benchmark. `benchmarks/annotation_constants.py`
-refits the tuples of weights, and measures what choosing without the scored data would cost.
+refits the weights, and measures what choosing without the scored data would cost.
 """
 
 # Genes and states.
@@ -39,19 +39,38 @@ CAP = 3.0  # On a cell's count of one gene: this times one more than the highest
 SLACK = 0.5  # A log ratio that any two studies may show.
 SWITCH = 2.5  # The log range over the types from which a gene counts as switched on or off, and not merely tuned.
 MOST_CELLS_OF_EVIDENCE = 60.0  # A larger group's mean is no surer, since cells of one sample are not independent.
-# A state's evidence of being unknown, as log odds: weights on `unknown.signs_of_unknown`. In each of the
-# tuples of weights, the first is the intercept.
-UNKNOWN_WEIGHTS = (-4.42, 5.54, 2.92, 1.42, -7.69, 0.21, 2.84, -0.44, -2.12, -2.23, 13.38, 1.45, 1.0, 2.76, 2.26)
-# The log odds that the reference lacks a cell's type: weights on `confidence.signs_of_absence`.
-ABSENCE_WEIGHTS = (5.85, 1.5, 1.8)
+# A state's evidence of being unknown, as log odds: weights on `unknown.signs_of_unknown`.
+UNKNOWN_WEIGHTS = {
+    "intercept": -3.89,
+    "gap to the core": 0.07,
+    "foreign genes": 1.95,
+    "novel genes": 2.61,
+    "usual misfit": -0.31,
+    "size": 2.24,
+    "blur": -1.32,
+    "burst": -0.17,
+    "markers beyond the usual": -0.22,
+    "cells": -0.14,
+    "lack": 6.84,
+    "lack beyond the core's": 5.31,
+    "overshoot": 0.36,
+    "foreign genes beyond the usual": 1.81,
+    "misfit beyond other labels'": 0.21,
+    "way to two types": 9.41,
+    "lead of the core": -5.0,
+    "few types": -2.35,
+    "lack, alone": 3.96,
+    "lack of the best markers": 3.45,
+    "usual lack of the exclusive markers": 1.45,
+}
+# The log odds that the reference lacks a cell's type: weights on `confidence.signs_of_absence`. In each tuple of
+# weights, the first is the intercept.
+ABSENCE_WEIGHTS = (5.71, 1.0, 2.08)
 
 # The log odds of a rival type against the label: weights on `Doubts.rivals`, and on `Doubts.conflict`.
-CONFIDENCE_WEIGHTS = (-0.8, 0.24, 0.11, 0.31, -3.49, 1.82, 2.64, 2.42, 0.59)
-CONFLICT_WEIGHTS = (-3.77, 10.33, -2.28, -3.27)
-# The log odds that a label's cells are of a relative that the reference lacks: weights on `signs_of_missing_relative`.
-MISSING_RELATIVE_WEIGHTS = (-9.03, -5.05, 11.52, 9.62, -1.01, -6.46, -3.48)
-TRACELESS_RELATIVE = 0.2  # The chance that a query of one type is of such a relative, with no sign of it.
-ODDS_OF_A_CERTAIN_RELATIVE = 30.0  # The odds from which its cells are unknown. A false unknown costs more than a doubt.
+CONFIDENCE_WEIGHTS = (-0.5, 0.66, 0.25, -2.2, 10.95, 1.98, 2.89, 0.47)
+CONFLICT_WEIGHTS = (-4.12, 9.64, -2.32, -4.12, 3.08)
+TRACELESS_RELATIVE = 0.2  # The chance that a query of one type is of a missing relative, with no sign of it.
 SMALLEST_LEAD = 15.0  # Added to the typical lead between two types, so that none is sure between look-alikes.
 TWIN_DISTANCE = 0.008  # Types that are closer than this share of the typical distance are much like a toss of a coin.
 SURE = 0.9  # The confidence at which a parent is precise enough.

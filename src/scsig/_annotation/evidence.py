@@ -64,6 +64,10 @@ class Evidence:
         """Return groups × genes: how far each group's expression is below that of its types."""
         return self.logged(self.mixed) - self.observed()
 
+    def misfit(self) -> Floats:
+        """Return each group's distance from its types, less what noise and the unsure shift explain."""
+        return np.maximum((self.shortfall() ** 2 - self.sd**2) @ self.profiles.weight, 0)
+
     def novel(self) -> Floats:
         """Return groups × genes: how surely expression exceeds that of every known type."""
         return self.observed() - self.sd - constants.SLACK - self.logged(self.profiles.counts.max(axis=0))

@@ -12,7 +12,6 @@ from .calls import Calls, Tree
 from .confidence import Scored, Surroundings
 from .evidence import Evidence
 from .markers import ExclusiveMarkers, Markers
-from .missing_relative import signs_of_missing_relative
 from .profiles import Profiles, informative_genes, profiles_of
 from .relatives import Relatives
 from .scoring import Scorer, scaled_counts
@@ -123,8 +122,8 @@ def fit_model(
     # One more cell of average expression keeps a small state from ruling a gene out.
     state_profiles = (states.n_cells * states.mean + capped.mean(axis=0) + 1e-3) / (states.n_cells + 1)
     scorer = Scorer.of(np.vstack([adapted, state_profiles]), profiles.weight)
-    chances, label = softmax(scores, axis=1), scores.argmax(axis=1)
-    of_labels = sample.evidence(np.unique(label, return_inverse=True)[1], scores, profiles, match.shift)
+    chances = softmax(scores, axis=1)
+    labels = pool(sample.counts, np.unique(scores.argmax(axis=1), return_inverse=True)[1], sample.weight)
     surroundings = Surroundings(
         n_cells=(states.n_cells * sample.mean(chances, sample.state) + 1e-6).astype(np.float32),
         unknown=evidence_of_unknown(evidence, relatives),
@@ -133,7 +132,7 @@ def fit_model(
         markers=Markers.of(expected),
         exclusive_markers=ExclusiveMarkers.of(expected, capped, (chances * sample.weight[:, None]).astype(np.float32)),
         typical_lead=profiles.typical_lead(expected),
-        signs_of_relative=signs_of_missing_relative(of_labels, np.bincount(label, minlength=len(expected)), relatives),
+        traceless_relative=constants.TRACELESS_RELATIVE * relatives.narrowness(labels),
         missing_subtype=subtypes.chance_of_missing(log_mean, scaled, sample.state, sample.weight),
     )
     return Model(genes, depth, cap, scorer, log_frequency, surroundings, sample, scores, profiles, match.shift)

@@ -47,17 +47,23 @@ class Relatives:
         vote = shared / (n_cells.T + constants.REFERENCE_CELLS)
         own = (vote @ observed + floor) / (vote @ expected + floor)
         common = (observed + floor * n_cells).sum(axis=0) / (expected + floor * n_cells).sum(axis=0)
-        share = narrowness(self.breadth(Pools(observed / n_cells, n_cells, floor)))
+        share = self.narrowness(Pools(observed / n_cells, n_cells, floor))
         return self.expected * own * (common / own) ** share
 
-    def breadth(self, labels: Pools) -> float:
-        """Return how far apart the labels of two random cells are: 0 in a query of one type, and about 0.5 in blood.
+    def narrowness(self, labels: Pools) -> float:
+        """Return how far a query counts as being of one type, from 1 down to 0.
 
-        It is measured on the cells, since those of one missing type may be shared out among types that are far apart.
+        Its breadth is how far apart the labels of two random cells are, which is about 0.5 in blood. It is measured on
+        the cells, since those of one missing type may be shared out among types that are far apart.
         """
-        by_chance, share = labels.noise(labels.mean) @ self.weight, labels.n_cells[:, 0] / labels.n_cells.sum()
-        apart = _distances(labels.mean, labels.mean, self.weight) - by_chance - by_chance[:, None]
-        return float(share @ np.clip(apart / self.typical, 0, 1) @ share)
+        share = labels.n_cells[:, 0] / labels.n_cells.sum()
+        breadth = share @ np.clip(self.apart(labels) / self.typical, 0, 1) @ share
+        return float(np.exp(-((breadth / constants.NARROW) ** 2)))
+
+    def apart(self, pools: Pools) -> Floats:
+        """Return groups × groups: their distances, less what sampling the cells adds to them."""
+        by_chance = pools.noise(pools.mean) @ self.weight
+        return _distances(pools.mean, pools.mean, self.weight) - by_chance - by_chance[:, None]
 
     def distinctness(self) -> Floats:
         """Return types × types: 0 for two types with one and the same profile, and 1 for any that are well apart."""
@@ -75,6 +81,15 @@ class Relatives:
         apart, to_own = self.distance[own], np.take_along_axis(to_types, own[:, None], axis=1)
         return np.clip((apart + to_own - to_types) / 2, 0, _LONGEST_WAY * apart) / (apart + _LEAST_DISTANCE)
 
+    def betweenness(self, to_types: Floats, own: Ints) -> Floats:
+        """Return groups × types: how surely a group lies between its ``own`` type and each other, as a mixture would.
+
+        It is 0.5 halfway along the straight line, and falls to 0 at either end. A platform also brings a group nearer
+        to halfway, by blurring its markers, but takes it off that line.
+        """
+        to_own = np.take_along_axis(to_types, own[:, None], axis=1)
+        return np.maximum(1 - (to_own + to_types) / (self.distance[own] + 2 * _LEAST_DISTANCE), 0)
+
     def blur_of_rivals(self, to_types: Floats, own: Ints) -> Floats:
         """Return groups × types: the log of a group's distance from its ``own`` type over that type's from each other.
 
@@ -83,11 +98,6 @@ class Relatives:
         to_own = np.take_along_axis(to_types, own[:, None], axis=1)
         ratio = (to_own + 2 * _LEAST_DISTANCE) / (self.distance[own] + 2 * _LEAST_DISTANCE)
         return np.clip(np.log(ratio), -_MOST_BLUR, _MOST_BLUR)
-
-
-def narrowness(breadth: Floats | float) -> Floats:
-    """Return how far a query counts as being of one type, from 1 down to 0."""
-    return np.exp(-((breadth / constants.NARROW) ** 2), dtype=np.float32)
 
 
 def _distances(first: Floats, second: Floats, weight: Floats) -> Floats:
