@@ -179,7 +179,7 @@ def unknown_rates(case):
         calls = [lacking.annotate(rng=seed) for seed in SEEDS]
         unknown = sum(own["scsig_cell_type"] == "unknown" for own in calls) / len(SEEDS)
         sure, alone = sum(map(confidently_named, calls)) / len(SEEDS), lacking.only(missing).annotate()
-        beside = pd.concat(own.annotate()[own.known_and_missing()[1]] for own in beside_one_type(lacking))
+        beside = [own.annotate()[own.known_and_missing()[1]] for own in beside_one_type(lacking)]
         few = missing & (missing.cumsum() <= FEW)
         among_known = lacking.only(few | ~lacking.query_groups.isin(lacking.without)).annotate()["scsig_cell_type"]
         yield {
@@ -191,8 +191,10 @@ def unknown_rates(case):
             f"of only {FEW} cells": (among_known[few.index[few]] == "unknown").mean(),
             "of those cells, alone": (alone["scsig_cell_type"] == "unknown").mean(),
             "confidently misnamed, alone": confidently_named(alone).mean(),
-            "of those cells, beside one type": (beside["scsig_cell_type"] == "unknown").mean(),
-            "confidently misnamed, beside one type": confidently_named(beside).mean(),
+            "of those cells, beside one type": pd.Series(
+                (own["scsig_cell_type"] == "unknown").mean() for own in beside
+            ).mean(),
+            "confidently misnamed, beside one type": pd.Series(confidently_named(own).mean() for own in beside).mean(),
         }
 
 
