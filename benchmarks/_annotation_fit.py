@@ -58,6 +58,7 @@ TIMES_OTHER_FAMILY = 0.3
 # A missing lineage of blood must be found among other cells, and NK cells are the hardest. Other types count once.
 TIMES_LEFT_OUT, TIMES_MISSING_IN_MIXED_PBMC = {LINEAGES["NK"]: 5, LINEAGES["B"]: 1.5, LINEAGES["myeloid"]: 1.5}, 1.6
 SHARE_OF_COMPLETE = 0.8  # of the known cells: those in a query whose reference lacks no type
+COST_OF_A_FALSE_UNKNOWN = 1.2  # against 1 for a missed one. The fitted odds are divided by it.
 COST_IF_MISLABELLED = 0.25  # as a share of that of a false unknown. Little is lost with a wrong label.
 # How much a query counts for the odds of rival types, against 1 for one of a single known type or of a few genes.
 TIMES_COMPLETE_FOR_CONFIDENCE, TIMES_MISSING_FOR_CONFIDENCE, TIMES_BETWEEN_FOR_CONFIDENCE = 100, 0.5, 40
@@ -272,7 +273,7 @@ def weights_of_unknown(runs):
 
     start = np.r_[np.linalg.solve(to_raw, weights_in_use()[0]), constants.ABSENCE_WEIGHTS]
     weights = minimize(loss_and_slope, start, jac=True, method="BFGS", options={"gtol": 5e-5}).x
-    return to_raw @ weights[:n_signs], weights[n_signs:]
+    return to_raw @ weights[:n_signs], weights[n_signs:] - [np.log(COST_OF_A_FALSE_UNKNOWN), 0, 0]
 
 
 def weights_of_confidence(examples, times):

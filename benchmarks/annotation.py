@@ -179,7 +179,11 @@ def unknown_rates(case):
         calls = [lacking.annotate(rng=seed) for seed in SEEDS]
         unknown = sum(own["scsig_cell_type"] == "unknown" for own in calls) / len(SEEDS)
         sure, alone = sum(map(confidently_named, calls)) / len(SEEDS), lacking.only(missing).annotate()
-        beside = [own.annotate()[own.known_and_missing()[1]] for own in beside_one_type(lacking)]
+        sorts = (own.annotate()[own.known_and_missing()[1]] for own in beside_one_type(lacking))
+        beside = pd.DataFrame(
+            (((own["scsig_cell_type"] == "unknown").mean(), confidently_named(own).mean()) for own in sorts),
+            columns=["of those cells, beside one type", "confidently misnamed, beside one type"],
+        )
         few = missing & (missing.cumsum() <= FEW)
         among_known = lacking.only(few | ~lacking.query_groups.isin(lacking.without)).annotate()["scsig_cell_type"]
         yield {
@@ -191,10 +195,7 @@ def unknown_rates(case):
             f"of only {FEW} cells": (among_known[few.index[few]] == "unknown").mean(),
             "of those cells, alone": (alone["scsig_cell_type"] == "unknown").mean(),
             "confidently misnamed, alone": confidently_named(alone).mean(),
-            "of those cells, beside one type": pd.Series(
-                (own["scsig_cell_type"] == "unknown").mean() for own in beside
-            ).mean(),
-            "confidently misnamed, beside one type": pd.Series(confidently_named(own).mean() for own in beside).mean(),
+            **beside.mean(),
         }
 
 

@@ -65,7 +65,7 @@ UNKNOWN_WEIGHTS = {
 }
 # The log odds that the reference lacks a cell's type: weights on `confidence.signs_of_absence`. In each tuple of
 # weights, the first is the intercept.
-ABSENCE_WEIGHTS = (5.71, 1.0, 2.08)
+ABSENCE_WEIGHTS = (5.53, 1.0, 2.08)
 
 # The log odds of a rival type against the label: weights on `Doubts.rivals`, and on `Doubts.conflict`.
 CONFIDENCE_WEIGHTS = (-0.5, 0.66, 0.25, -2.2, 10.95, 1.98, 2.89, 0.47)
