@@ -302,6 +302,17 @@ def test_cells_between_two_siblings_are_unsure_and_their_parent_is_sure(siblings
     assert calls["scsig_parent_confidence"].mean() > 0.9
 
 
+def test_unknown_cells_in_a_cluster_do_not_count_for_its_parent(siblings):
+    means, reference = siblings
+    random = np.random.default_rng(1)
+    means = means.drop(columns="fourth").assign(stranger=random.permutation(means["other 1"]))
+    cells = cells_of(means, random)
+    cells.obs["cluster"] = cells.obs["cell_type"].replace(["second", "stranger"], "first")
+    mixed = annotated(cells, reference, groupby="cluster").query("cluster == 'first'")
+    assert set(mixed["scsig_parent"]) == {"Family"}
+    assert mixed["scsig_parent_confidence"].mean() == pytest.approx(2 / 3, abs=0.04)
+
+
 def test_a_few_cells_with_the_markers_of_neither_sibling_are_unsure(siblings):
     means, reference = siblings
     random, known = np.random.default_rng(1), means.drop(columns="fourth")

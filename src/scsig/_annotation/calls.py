@@ -28,11 +28,9 @@ class Calls:
 
     @classmethod
     def of(cls, closest: Ints, probabilities: Floats, unknown: Floats, tree: Tree) -> "Calls":
-        """Read the confidence of each label, and of its parent, from what `Surroundings.judge` returns."""
+        """Read the confidence of each label, and of its parent, from what `overall_chances` returns."""
         rows, ancestors = np.arange(len(closest)), tree.ancestors[closest]
-        known = 1 - unknown[:, None]
-        # A missing type is a relative of the label as far as it passes for it. One that is surely unknown is not.
-        of_types, of_relative = known * probabilities[:, :-1], known * (probabilities[:, -1:] + unknown[:, None])
+        of_types, of_relative = probabilities[:, :-1], probabilities[:, -1:]
         # A missing relative is as likely to belong right under each ancestor as under none of them.
         n_places = tree.below.sum(axis=1, keepdims=True)[closest]
         places_below = np.minimum(np.arange(1, ancestors.shape[1] + 1), n_places - 1)
@@ -54,3 +52,11 @@ class Calls:
     def only_where(self, judged: Bools) -> "Calls":
         """Withdraw the other calls."""
         return replace(self, unknown=np.where(judged, self.unknown, np.nan))
+
+
+def overall_chances(if_known: Floats, unknown: Floats) -> Floats:
+    """Return cells × (types + 1): the chance of each type and of a missing relative, from `Surroundings.judge`."""
+    chances = if_known.copy()
+    # A missing type is a relative of the label as far as it passes for it. One that is surely unknown is not.
+    chances[:, -1] += unknown
+    return (1 - unknown[:, None]) * chances

@@ -4,7 +4,8 @@ A softmax of the scores would be far too sure: labels and platforms differ betwe
 reads settles. What tells right from wrong is found in the states that a cell resembles: whether their cells got the
 same label, whether they lie at that type or on the way to another, and whether they look like no known type. The rest
 is found in the cell itself: whether it shows its label's markers, and none of a rival's.
-A last doubt is of a missing relative that the counts cannot show: in a query of one type, and see `subtypes`.
+A last doubt is of a missing relative that leaves no such sign. A query of one type cannot rule it out, and in blood
+`subtypes` looks for it.
 """
 
 from dataclasses import dataclass

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from .._arrays import Floats, Ints
 from . import constants
-from .calls import Calls, Tree
+from .calls import Calls, Tree, overall_chances
 from .confidence import Scored, Surroundings
 from .evidence import Evidence
 from .markers import ExclusiveMarkers, Markers
@@ -60,13 +60,15 @@ class Model:
         """Label cells by their own counts, and judge the labels by the states that the cells resemble."""
         counts, depths = scaled_counts(cells, gene_of_column, self.depth, self.cap)
         scored = self._scored(counts, np.minimum(depths / self.depth, 1))
-        return Calls.of(scored.label, *self.surroundings.judge(scored), tree).only_where(depths > 0)
+        if_known, unknown = self.surroundings.judge(scored)
+        return Calls.of(scored.label, overall_chances(if_known, unknown), unknown, tree).only_where(depths > 0)
 
     def label_groups(self, group: Ints, tree: Tree) -> Calls:
         """Label groups of the sampled cells by the mean of what is found for their cells."""
-        chances, unknown = self.surroundings.judge(self.scored_sample())
-        chances, unknown = self.sample.mean(chances, group), self.sample.mean(unknown[:, None], group)[:, 0]
-        return Calls.of(chances[:, :-1].argmax(axis=1), chances, unknown, tree)
+        if_known, unknown = self.surroundings.judge(self.scored_sample())
+        closest = self.sample.mean(if_known[:, :-1], group).argmax(axis=1)
+        chances = self.sample.mean(overall_chances(if_known, unknown), group)
+        return Calls.of(closest, chances, self.sample.mean(unknown[:, None], group)[:, 0], tree)
 
     def scored_sample(self) -> Scored:
         """Score the cells that the model was fitted on."""

@@ -84,7 +84,7 @@ class Relatives:
     def betweenness(self, to_types: Floats, own: Ints) -> Floats:
         """Return groups × types: how surely a group lies between its ``own`` type and each other, as a mixture would.
 
-        It is 0.5 halfway along the straight line, and falls to 0 at either end. A platform also brings a group nearer
+        It is 0.5 halfway along the straight line, and near 0 at either end. A platform also brings a group nearer
         to halfway, by blurring its markers, but takes it off that line.
         """
         to_own = np.take_along_axis(to_types, own[:, None], axis=1)
